@@ -1,0 +1,3 @@
+from vllm_compat._cli import main
+
+raise SystemExit(main())

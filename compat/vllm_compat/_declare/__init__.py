@@ -1,0 +1,1 @@
+"""What a pack author writes. Nothing here imports vLLM or torch."""

@@ -1,0 +1,189 @@
+"""A patch: why it exists, what it changes on which releases, and when it can go."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from packaging.utils import canonicalize_name
+
+from vllm_compat._declare.conditions import Condition
+from vllm_compat._declare.gates import Gate
+from vllm_compat._declare.target import Target
+from vllm_compat._declare.versions import VLLM, Range
+from vllm_compat._errors import DeclarationError, shown
+
+F = TypeVar("F", bound=Callable[..., Any])
+Action = Literal["wrap", "replace", "add"]
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """One change to one target, on one range of releases."""
+
+    action: Action
+    target: Target
+    #: A wrap's factory, or the new value: the object itself or, as a Target, where to import it.
+    implementation: Any
+    versions: Range
+    #: The distribution that `versions` refers to.
+    package: str
+    #: Another package's function that patches `target` wrongly when its module is imported.
+    repairs: Target | None = None
+
+
+class Patch:
+    """A named set of changes that apply together or not at all.
+
+    Args:
+        id: Unique among all packs, such as ``acme.fair-schedule``.
+        why: The defect, in a sentence.
+        remove_when: Once this holds the patch is obsolete and is not applied.
+        upstream: A link to the fix or the issue.
+        when: A gate. The patch applies only on machines where it is open.
+        package: The distribution that ``versions`` and ``released`` refer to.
+        order: Wraps of one target stack by ``(order, id)``, the lowest innermost.
+        collective: All ranks need this patch or none, so start-up stops if they differ.
+        parameters: Returns the settings that change the patch's behaviour, as plain data. They
+            join the digest, and so the compile-cache key.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        *,
+        why: str,
+        remove_when: Condition,
+        upstream: str | None = None,
+        when: Gate | None = None,
+        package: str = VLLM,
+        order: int = 0,
+        collective: bool = False,
+        parameters: Callable[[], object] | None = None,
+    ) -> None:
+        if not isinstance(id, str) or not _ID.fullmatch(id) or id == "all":
+            raise DeclarationError(
+                f"{shown(id)} is not a patch id. Use up to 100 letters, digits, '.', '-' and '_', "
+                "as in 'acme.fair-schedule'; 'all' is reserved."
+            )
+        if not isinstance(why, str) or not why.strip():
+            raise DeclarationError(f"Patch {id} needs why=, a sentence that names the defect.")
+        if not isinstance(remove_when, Condition):
+            raise DeclarationError(
+                f"Patch {id} needs a condition as remove_when=, such as exists('module:name') or "
+                f"released('>=0.36'), not {shown(remove_when)}."
+            )
+        if when is not None and not isinstance(when, Gate):
+            raise DeclarationError(f"Patch {id}: write when= as Gate('a sentence', test).")
+        if not isinstance(order, int) or not (parameters is None or callable(parameters)):
+            raise DeclarationError(f"Patch {id}: order= is an integer, parameters= a function.")
+        self.id = id
+        self.why = why
+        self.remove_when = remove_when
+        self.upstream = upstream
+        self.when = when
+        self.package: str = canonicalize_name(package)
+        self.order = order
+        self.collective = collective
+        self.parameters = parameters
+        self.variants: list[Variant] = []
+        #: The probe, or where to import it.
+        self.probe_function: Callable[[], object] | Target | None = None
+        caller = sys._getframe(1)
+        #: Where the patch is declared.
+        self.module: str = caller.f_globals.get("__name__", "")
+        self.file, self.line = caller.f_code.co_filename, caller.f_lineno
+
+    def wrap(
+        self,
+        target: str,
+        *,
+        versions: str = "",
+        package: str | None = None,
+        repairs: str | None = None,
+    ) -> Callable[[F], F]:
+        """Decorate a factory that takes the original and returns what is installed in its place.
+
+        The factory is called after the target's module has loaded, so heavy imports go inside it.
+        `repairs` names another package's function that patches the same target when its module is
+        imported. This patch then goes on top of that one, where it would otherwise stand down.
+        """
+        Target.parse(target)
+
+        def declare(factory: F) -> F:
+            if not callable(factory):
+                raise DeclarationError(f"Patch {self.id}: wrap() decorates a function.")
+            self._declare("wrap", target, factory, versions, package, repairs)
+            return factory
+
+        return declare
+
+    def replace(
+        self, target: str, replacement: object, *, versions: str = "", package: str | None = None
+    ) -> None:
+        """Put `replacement` (an object, or ``"module:name"`` to import late) in target's place."""
+        self._declare("replace", target, replacement, versions, package)
+
+    def add(
+        self, target: str, value: object, *, versions: str = "", package: str | None = None
+    ) -> None:
+        """Create a name that upstream lacks, or has only as an inherited abstract method."""
+        self._declare("add", target, value, versions, package)
+
+    def probe(self, function: Any) -> Any:
+        """Set the test that `vllm-compat verify` runs: a function, or ``"module:name"``.
+
+        It takes no arguments, raises while the defect is present and returns once it is cured. It
+        raises `CannotRun` where it cannot tell.
+        """
+        if not isinstance(function, str) and not callable(function):
+            raise DeclarationError(f"Patch {self.id}: a probe is a function or 'module:name'.")
+        self.probe_function = Target.parse(function) if isinstance(function, str) else function
+        return function
+
+    @property
+    def targets(self) -> list[Target]:
+        """Each target once, in the order declared."""
+        return list(dict.fromkeys(variant.target for variant in self.variants))
+
+    @property
+    def removal(self) -> str:
+        """The removal condition as a sentence."""
+        return self.remove_when.sentence(self.package)
+
+    def _declare(
+        self,
+        action: Action,
+        target: str,
+        implementation: object,
+        versions: str,
+        package: str | None,
+        repairs: str | None = None,
+    ) -> None:
+        new = Variant(
+            action,
+            Target.parse(target),
+            Target.parse(implementation) if isinstance(implementation, str) else implementation,
+            Range(versions),
+            canonicalize_name(package) if package else self.package,
+            Target.parse(repairs) if repairs else None,
+        )
+        if new.versions and new.versions.overlap(new.versions) is None:
+            raise DeclarationError(f"Patch {self.id}: the range '{versions}' covers no release.")
+        for old in self.variants:
+            if old.target == new.target and (
+                old.package != new.package or old.versions.overlap(new.versions) is not None
+            ):
+                raise DeclarationError(
+                    f"Patch {self.id} has two variants of {new.target} whose ranges overlap: "
+                    f"{old.package} '{old.versions}' and {new.package} '{new.versions}'. "
+                    "Make them disjoint ranges of one package."
+                )
+        self.variants.append(new)
+
+    def __repr__(self) -> str:
+        return f"<Patch {self.id}>"

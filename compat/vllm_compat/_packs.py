@@ -1,0 +1,103 @@
+"""Finding packs and the patches in them."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module, metadata
+from pathlib import Path
+from types import ModuleType
+
+from vllm_compat import _settings
+from vllm_compat._declare.patch import Patch
+from vllm_compat._errors import DeclarationError, PatchError
+
+ENTRY_POINT_GROUP = "vllm_compat.packs"
+
+
+@dataclass(frozen=True, eq=False)
+class Pack:
+    name: str
+    #: The package's folder, or the module's file. None for a module that has no file.
+    path: Path | None
+    patches: tuple[Patch, ...]
+
+    @property
+    def lock_path(self) -> Path | None:
+        """Where the pack's lock file is, or would be written."""
+        if self.path is None:
+            return None
+        if self.path.is_dir():
+            return self.path / "vllm_compat.lock.json"
+        return self.path.with_suffix(".lock.json")
+
+
+def pack_names() -> list[str]:
+    """The installed packs, then those named in VCOMPAT_PACKS."""
+    installed = sorted(entry.module for entry in metadata.entry_points(group=ENTRY_POINT_GROUP))
+    return list(dict.fromkeys([*installed, *_settings.words(_settings.PACKS)]))
+
+
+def _modules(name: str) -> Iterator[ModuleType]:
+    module = import_module(name)
+    yield module
+    # A package that holds patches itself is a complete list. Its other modules are then free to
+    # import torch and vLLM, since nothing loads them until a patch is applied.
+    if hasattr(module, "__path__") and not _held(module):
+        for child in pkgutil.iter_modules(module.__path__):
+            if not child.name.startswith("_"):
+                yield from _modules(f"{name}.{child.name}")
+
+
+def _held(module: ModuleType) -> list[Patch]:
+    found: list[object] = []
+    for value in list(vars(module).values()):
+        found += value if type(value) in (list, tuple) else [value]
+    return [value for value in found if issubclass(type(value), Patch)]  # type: ignore[misc]
+
+
+def load_pack(name: str) -> Pack:
+    try:
+        modules = list(_modules(name))
+    except Exception as error:
+        raise PatchError(
+            f"The pack '{name}' does not load: {type(error).__name__}: {str(error).rstrip('.')}. "
+            f"Repair or install it, or take it out of {_settings.PACKS}; "
+            f"{_settings.DISABLE}=all turns off all patching."
+        ) from error
+    patches = tuple(dict.fromkeys(patch for module in modules for patch in _held(module)))
+    for patch in patches:
+        if not patch.variants:
+            raise PatchError(
+                f"Patch {patch.id} in the pack '{name}' has no target. "
+                "Give it one with wrap(), replace() or add()."
+            )
+    top = modules[0]
+    location = next(iter(getattr(top, "__path__", ())), None) or getattr(top, "__file__", None)
+    return Pack(name, Path(location) if location else None, patches)
+
+
+def without_repeats(packs: Sequence[Pack]) -> list[Pack]:
+    """Keep a patch that two packs hold in the first one, and refuse two patches with one id."""
+    seen: dict[str, Patch] = {}
+    result = []
+    for pack in packs:
+        own = []
+        for patch in pack.patches:
+            other = seen.get(patch.id)
+            if other is None:
+                seen[patch.id] = patch
+                own.append(patch)
+            elif other is not patch:
+                raise DeclarationError(
+                    f"Two patches have the id {patch.id}, in {other.module} and in "
+                    f"{patch.module}. Rename one."
+                )
+        result.append(Pack(pack.name, pack.path, tuple(own)))
+    return result
+
+
+def load_packs(names: Sequence[str] | None = None) -> list[Pack]:
+    """Load the named packs, or with no names every pack of this installation."""
+    return without_repeats([load_pack(name) for name in dict.fromkeys(names or pack_names())])

@@ -1,0 +1,13 @@
+"""vLLM's entry points.
+
+vLLM logs an error in a plugin's import and goes on unpatched, but lets an error in the call
+propagate. So this module imports nothing, and all the work happens in the calls.
+"""
+
+
+def load() -> None:
+    """General plugin: runs in the API server, the engine core and every worker."""
+
+
+def load_early() -> None:
+    """Platform plugin that offers no platform. It runs before any torch op is registered."""

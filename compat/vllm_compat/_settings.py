@@ -1,0 +1,39 @@
+"""The VCOMPAT_ environment variables. They are read on use: Ray sets them after import."""
+
+from __future__ import annotations
+
+import os
+from fnmatch import fnmatchcase
+
+from vllm_compat._errors import PatchError, shown
+
+PREFIX = "VCOMPAT_"
+DISABLE = "VCOMPAT_DISABLE"
+ENABLE = "VCOMPAT_ENABLE"
+PACKS = "VCOMPAT_PACKS"
+VLLM_VERSION = "VCOMPAT_VLLM_VERSION"
+ON_ERROR = "VCOMPAT_ON_ERROR"
+
+
+def words(variable: str) -> list[str]:
+    return [word for part in os.environ.get(variable, "").split(",") if (word := part.strip())]
+
+
+def matches(pattern: str, patch_id: str) -> bool:
+    return pattern.lower() == "all" or fnmatchcase(patch_id, pattern)
+
+
+def names(variable: str, patch_id: str) -> bool:
+    """Whether a list of ids and globs covers this patch."""
+    return any(matches(pattern, patch_id) for pattern in words(variable))
+
+
+def kill_switch() -> bool:
+    return any(word.lower() == "all" for word in words(DISABLE))
+
+
+def warn_only() -> bool:
+    value = os.environ.get(ON_ERROR, "").strip().lower()
+    if value not in ("", "raise", "warn"):
+        raise PatchError(f"{ON_ERROR} is {shown(value)}. Set it to 'raise' or 'warn'.")
+    return value == "warn"
