@@ -1,5 +1,69 @@
-"""Test patches in a real vLLM engine with no accelerator."""
+"""Test patches in a real vLLM engine with no accelerator.
+
+vLLM imports this module in every process, so it stays light, and inert unless asked for.
+The pytest fixtures are in ``vllm_compat.testing.fixtures``.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+__all__ = ["reference_engine_args", "reference_environment", "reference_platform_plugin"]
+
+_SWITCH = "VCOMPAT_REFERENCE_PLATFORM"
 
 
 def reference_platform_plugin() -> str | None:
-    return None
+    """The ``vllm.platform_plugins`` entry point."""
+    if os.environ.get(_SWITCH) != "1":
+        return None
+    return "vllm_compat.testing._platform.ReferencePlatform"
+
+
+def reference_environment() -> dict[str, str]:
+    """The variables that put the installed vLLM on the reference platform.
+
+    vLLM and Triton read them on import, so set them before that, or give them to a child process.
+    """
+    from importlib import metadata
+
+    from vllm_compat._declare.versions import Range, release_of
+    from vllm_compat._errors import CannotRun
+
+    try:
+        release = release_of(metadata.version("vllm"))
+    except metadata.PackageNotFoundError:
+        raise CannotRun(
+            "The reference platform needs vLLM. Install it: pip install 'vllm-compat[vllm]'."
+        ) from None
+    common = {
+        _SWITCH: "1",
+        # Nothing leaves the machine.
+        "VLLM_NO_USAGE_STATS": "1",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "DO_NOT_TRACK": "1",
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        "OMP_NUM_THREADS": "1",
+    }
+    if release is not None and release in Range("<0.34"):
+        # The V1 runner needs no Triton. vLLM turns Triton off where it finds no device.
+        return common | {"VLLM_USE_V2_MODEL_RUNNER": "0", "CUDA_VISIBLE_DEVICES": "-1"}
+    # The V2 runner is made of Triton kernels. The empty list keeps vLLM from turning them off.
+    return common | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def reference_engine_args() -> dict[str, Any]:
+    """Arguments for ``vllm.LLM`` that keep an engine small, exact and quick to start."""
+    return {
+        "dtype": "float32",
+        "enforce_eager": True,
+        "compilation_config": {"custom_ops": ["none"]},
+        "gpu_memory_utilization": 0.1,
+        "kv_cache_memory_bytes": 128 * 2**20,
+        "max_model_len": 256,
+        "max_num_batched_tokens": 256,
+        "max_num_seqs": 4,
+    }

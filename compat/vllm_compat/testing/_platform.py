@@ -1,0 +1,24 @@
+"""A platform that is out of tree, as an NPU's is, and computes on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from vllm.platforms.cpu import CpuPlatform
+from vllm.platforms.interface import PlatformEnum
+
+from vllm_compat.testing import _ops
+
+
+class ReferencePlatform(CpuPlatform):
+    _enum = PlatformEnum.OOT
+
+    @classmethod
+    def import_kernels(cls) -> None:
+        _ops.install()
+
+    @classmethod
+    def check_and_update_config(cls, vllm_config: Any) -> None:
+        if vllm_config.parallel_config.worker_cls == "auto":
+            vllm_config.parallel_config.worker_cls = "vllm_compat.testing._worker.ReferenceWorker"
+        super().check_and_update_config(vllm_config)
