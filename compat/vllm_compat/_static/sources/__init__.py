@@ -1,0 +1,113 @@
+"""The Python files of a distribution, as a plain folder. Nothing that is fetched is ever run."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import Version
+
+from vllm_compat._errors import CompatError, shown
+from vllm_compat._static.sources import cache, local
+from vllm_compat._static.sources.indexes import Indexes, configured_indexes, redacted
+from vllm_compat._static.sources.source import Progress, Source, parse_version
+
+__all__ = ["Source", "add_source_options", "open_source", "open_sources"]
+
+OFFLINE = "VCOMPAT_OFFLINE"
+_PARALLEL = 4
+
+
+def add_source_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--offline", action="store_true", help="use only what is in the cache")
+    parser.add_argument(
+        "--index-url",
+        metavar="URL",
+        help="the package index to fetch from (default: the one that pip or uv is set to)",
+    )
+
+
+def is_offline(flag: bool) -> bool:
+    return flag or os.environ.get(OFFLINE, "").strip().lower() not in ("", "0", "false", "no")
+
+
+def open_source(
+    spec: str | os.PathLike[str],
+    *,
+    dist: str = "vllm",
+    offline: bool = False,
+    index_url: str | None = None,
+    progress: Progress | None = None,
+) -> Source:
+    """Open a version of `dist`, ``name==version``, ``latest``, ``installed``, or a path.
+
+    A path is a wheel, an sdist or a folder, and may hold another distribution than `dist`.
+    """
+    if not isinstance(spec, str):
+        return local.open_path(Path(spec), dist)
+    name, equals, wanted = (part.strip() for part in spec.rpartition("=="))
+    version = parse_version(wanted)
+    named = version is not None or wanted in ("latest", "installed")
+    if not named or "/" in name:
+        if not wanted or not os.path.exists(os.path.expanduser(spec)):
+            raise CompatError(
+                f"{shown(redacted(spec))} is neither a release nor a path that exists. Give a "
+                "version such as 0.35.0, name==version, 'latest', 'installed', a wheel, an sdist "
+                "or a folder."
+            )
+        return local.open_path(Path(spec).expanduser(), dist)
+    try:
+        dist = canonicalize_name(name if equals else dist, validate=True)
+    except InvalidName:
+        raise CompatError(
+            f"{shown(spec)} does not name a distribution. Write it like vllm-ascend==0.23.0."
+        ) from None
+    if wanted == "installed":
+        return local.open_installed(dist)
+    indexes = configured_indexes(index_url)
+    source = _published(dist, version, indexes, is_offline(offline), progress or Progress())
+    return replace(source, label=f"{dist}=={source.version}") if equals else source
+
+
+def _published(
+    dist: str, version: Version | None, indexes: Indexes, offline: bool, progress: Progress
+) -> Source:
+    if version is not None:
+        for url in indexes.urls:
+            if source := cache.release_entry(dist, version, url).load():
+                return source
+    if offline:
+        raise CompatError(
+            f"Working offline, and {dist} {version} is not in the cache for this index. Run once "
+            "with a network, or give the path of a wheel. 'vllm-compat cache' shows what is there."
+            if version
+            else f"Working offline, so the latest {dist} release is not known. Give a version."
+        )
+    from vllm_compat._static.sources.client import IndexClient  # Warm runs skip the HTTP stack.
+
+    with IndexClient(indexes) as client:
+        return client.fetch(dist, version, progress)
+
+
+def open_sources(
+    specs: Sequence[str], args: argparse.Namespace, *, dist: str = "vllm"
+) -> list[Source]:
+    """Open several sources at once, in the order given, with progress on stderr."""
+    progress = Progress(sys.stderr)
+
+    def one(spec: str) -> Source:
+        return open_source(
+            spec, dist=dist, offline=args.offline, index_url=args.index_url, progress=progress
+        )
+
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        try:
+            return list(pool.map(one, specs))
+        finally:  # After an error or Ctrl-C, the other downloads must not hold up the exit.
+            progress.cancel()

@@ -1,0 +1,179 @@
+"""Take the Python files and the metadata out of a wheel or an sdist that nobody has vetted."""
+
+from __future__ import annotations
+
+import gzip
+import lzma
+import re
+import shutil
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from vllm_compat._errors import CompatError, shown
+from vllm_compat._static.sources.source import megabytes
+
+SUFFIXES = (".whl", ".zip", ".tar.gz", ".tgz")
+MAX_ARCHIVE_BYTES = 4_000_000_000
+MAX_SOURCE_BYTES = 500_000_000
+MAX_FILE_BYTES = 20_000_000
+MAX_MEMBERS = 200_000
+
+_WANTED = re.compile(r"\.py$|(^|/)PKG-INFO$|\.(dist|egg)-info/(METADATA|entry_points\.txt)$")
+_ESCAPES = re.compile(r"^/|^[A-Za-z]:|\\|(^|/)\.\.(/|$)|\x00")
+_INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    gzip.BadGzipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    ValueError,
+    RuntimeError,  # Encryption, or a compression method that Python lacks.
+)
+
+
+class _Member(NamedTuple):
+    path: str
+    size: int
+    #: None for folders, links and devices, which are never extracted.
+    open: Callable[[], IO[bytes] | None] | None
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def is_zip(name: str) -> bool:
+    return name.lower().endswith((".whl", ".zip"))
+
+
+def _limit(name: str, what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise CompatError(
+            f"Refusing {name}: {what} is over the limit of {megabytes(limit)}. "
+            "If you trust it, unpack it yourself and give the folder."
+        )
+
+
+def check_size(name: str, size: int) -> None:
+    _limit(name, "its size", size, MAX_ARCHIVE_BYTES)
+
+
+def _wanted(name: str, members: Iterable[_Member]) -> Iterator[_Member]:
+    """The members to extract. One bad member condemns the archive, wanted or not."""
+    unpacked = source = 0
+    for count, member in enumerate(members, 1):
+        if count > MAX_MEMBERS:
+            raise CompatError(
+                f"Refusing {name}: it has over {MAX_MEMBERS:,} members. "
+                "If you trust it, unpack it yourself and give the folder."
+            )
+        if _ESCAPES.search(member.path):
+            raise CompatError(
+                f"Refusing {name}: the path {shown(member.path)} leads out of the archive. "
+                "No build tool writes that, so do not install it either."
+            )
+        unpacked += member.size
+        if not is_zip(name):  # Skipping a tar member still decompresses it.
+            _limit(name, "its unpacked size", unpacked, MAX_ARCHIVE_BYTES)
+        if member.open and _WANTED.search(member.path):
+            source += member.size
+            _limit(name, shown(member.path), member.size, MAX_FILE_BYTES)
+            _limit(name, "its Python source", source, MAX_SOURCE_BYTES)
+            yield member
+
+
+def _write(name: str, members: Iterable[_Member], into: Path) -> None:
+    for member in members:
+        path = into / _INSTALLED_AT_TOP.sub("", member.path)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                if member.open and (content := member.open()):
+                    shutil.copyfileobj(content, file)  # Neither format reads past member.size.
+        except (FileExistsError, NotADirectoryError, IsADirectoryError):
+            raise CompatError(
+                f"Refusing {name}: {shown(member.path)} makes one path both a file and a folder. "
+                "Get or build it again."
+            ) from None
+
+
+def _unzip(
+    file: IO[bytes], name: str, into: Path, prefetch: Callable[[list[range]], None] | None
+) -> None:
+    with zipfile.ZipFile(file) as zipped:
+        infos = sorted(zipped.infolist(), key=lambda info: info.header_offset)
+        members = [
+            _Member(
+                info.filename,
+                info.file_size,
+                None if stat.S_ISLNK(info.external_attr >> 16) else partial(zipped.open, info),
+            )
+            for info in infos
+        ]
+        wanted = list(_wanted(name, members))
+        if prefetch:
+            paths = {member.path for member in wanted}
+            starts = [*(info.header_offset for info in infos), zipped.start_dir]
+            prefetch([range(*starts[n : n + 2]) for n, m in enumerate(members) if m.path in paths])
+        _write(name, wanted, into)
+
+
+def _untar(file: IO[bytes], name: str, into: Path) -> None:
+    with gzip.GzipFile(fileobj=file) as plain, tarfile.open(fileobj=plain, mode="r|") as tar:
+        members = (
+            _Member(info.name, info.size, partial(tar.extractfile, info) if info.isreg() else None)
+            for info in tar
+        )
+        _write(name, _wanted(name, members), into)
+        plain.read(1 << 20)  # The checksum comes after the padding, and tarfile stops short of it.
+
+
+def extract(
+    file: IO[bytes],
+    name: str,
+    into: Path,
+    prefetch: Callable[[list[range]], None] | None = None,
+) -> None:
+    """Create the folder `into`. `prefetch` is told which bytes of a zip are about to be read."""
+    unpacked = into.with_name("unpacked")
+    shutil.rmtree(unpacked, ignore_errors=True)  # Left by an attempt that lost its connection.
+    unpacked.mkdir()
+    try:
+        if is_zip(name):
+            _unzip(file, name, unpacked, prefetch)
+        else:
+            _untar(file, name, unpacked)
+    except _DAMAGE as error:
+        raise CompatError(
+            f"{name} is damaged or cut short ({shown(str(error))}). Get or build it again."
+        ) from error
+    if not any(unpacked.rglob("*.py")):
+        raise CompatError(f"{name} holds no Python files. Give a wheel or an sdist with source.")
+    top, *others = unpacked.iterdir()
+    # An sdist, like a code host's zip, wraps everything in one folder called name-version.
+    wrapped = not (others or name.lower().endswith(".whl")) and top.is_dir()
+    is_package = top.name.isidentifier() and not any(
+        (top / marker).exists() for marker in ("pyproject.toml", "setup.py", "PKG-INFO")
+    )
+    (top if wrapped and not is_package else unpacked).rename(into)
+
+
+def extract_file(path: Path, into: Path) -> int:
+    """Extract an archive on disk and return its size."""
+    try:
+        size = path.stat().st_size
+        file = path.open("rb")
+    except OSError as error:
+        raise CompatError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
+    with file:
+        check_size(path.name, size)
+        extract(file, path.name, into)
+    return size

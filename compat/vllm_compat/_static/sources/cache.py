@@ -1,0 +1,135 @@
+"""Extracted sources on disk.
+
+An entry is built aside under a lock and then renamed into place, so it is either whole or absent,
+and reading it needs no lock.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_version
+from packaging.version import Version
+
+from vllm_compat._errors import CompatError
+from vllm_compat._static.sources.indexes import redacted
+from vllm_compat._static.sources.source import Progress, Source
+
+VARIABLE = "VCOMPAT_CACHE"
+FORMAT = 1
+_RECORD = "source.json"
+_FIELDS = ("dist", "version", "label", "archive_bytes", "fetched_bytes")
+
+
+def folder() -> Path:
+    """A sub-folder of our own, so that clearing it is safe wherever the variable points."""
+    if chosen := os.environ.get(VARIABLE):
+        return Path(chosen).expanduser().absolute() / f"sources-v{FORMAT}"
+    from platformdirs import user_cache_path
+
+    return user_cache_path("vllm-compat") / f"sources-v{FORMAT}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str
+
+    @property
+    def path(self) -> Path:
+        return folder() / "ready" / self.key
+
+    @property
+    def _scratch(self) -> Path:
+        return folder() / "partial" / self.key
+
+    def load(self) -> Source | None:
+        """None also for an entry that something else has damaged, so that it is built again."""
+        try:
+            record = json.loads((self.path / _RECORD).read_bytes())
+            source = Source(self.path / record["root"], **{f: record[f] for f in _FIELDS})
+            return source if record["format"] == FORMAT and source.root.is_dir() else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def ensure(self, build: Callable[[Path], Source], progress: Progress) -> Source:
+        """Load the entry, first calling `build` with the folder to create if it is absent."""
+        if source := self.load():
+            return source
+        try:
+            with self._held(progress):
+                if source := self.load():
+                    return source
+                self._discard()
+                self._scratch.mkdir(parents=True)
+                built = build(self._scratch / "files")
+                record = {
+                    "format": FORMAT,
+                    "root": built.root.relative_to(self._scratch).as_posix(),
+                }
+                record.update({field: getattr(built, field) for field in _FIELDS})
+                (self._scratch / _RECORD).write_text(json.dumps(record))
+                self.path.parent.mkdir(exist_ok=True)
+                self._scratch.rename(self.path)
+        except OSError as error:
+            raise CompatError(
+                f"Cannot fill the cache in {folder()}: {error}. "
+                f"Make room there, or set {VARIABLE} to a folder that you can write to."
+            ) from error
+        return self.ensure(build, progress)
+
+    def remove(self, progress: Progress) -> None:
+        with self._held(progress):
+            self._discard()
+
+    def _discard(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)  # Left by a run that was killed.
+        if self.path.exists():
+            self._scratch.parent.mkdir(exist_ok=True)
+            self.path.rename(self._scratch)
+            shutil.rmtree(self._scratch)
+
+    @contextmanager
+    def _held(self, progress: Progress) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        (folder() / "locks").mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder() / "locks" / self.key)
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.2)
+            except Timeout:
+                progress.tick(f"Waiting for another run that is fetching {self.key}")
+        try:
+            yield
+        finally:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            lock.release()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def release_entry(dist: str, version: Version, index_url: str | None) -> Entry:
+    """Kept apart by index: a vendor's index can hold other code under the same version."""
+    index = index_url and redacted(index_url, mask="").rstrip("/")
+    return Entry(f"{dist}-{canonicalize_version(version)}-{_digest(index)}")
+
+
+def file_entry(path: Path) -> Entry:
+    info = path.stat()
+    identity = (str(path.resolve()), info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+    return Entry(f"file-{_digest(*identity)}")
+
+
+def entries() -> list[Entry]:
+    """Every entry, including what interrupted runs left behind."""
+    keys = {path.name for state in ("ready", "partial") for path in folder().glob(f"{state}/*")}
+    return [Entry(key) for key in sorted(keys)]
