@@ -1,0 +1,1 @@
+"""Binding each worker to the CPUs near its NPU."""
