@@ -1,1 +1,78 @@
 """Binding each worker to the CPUs near its NPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from vllm_compat import Gate, Patch, current_platform, missing, out_of_tree, source_lacks
+from vllm_compat_patches.affinity import settings
+
+NUMA_UTILS = "vllm.utils.numa_utils"
+ASCEND_BINDER = "vllm_ascend.cpu_binding:bind_cpus"
+
+
+def _has_npu() -> bool:
+    from shutil import which
+
+    from vllm_compat_patches.affinity import sysfs
+
+    if which("npu-smi") or sysfs.device_files(settings.root()):
+        return True
+    return getattr(current_platform(), "device_type", None) == "npu"
+
+
+numa = Patch(
+    "affinity.numa",
+    why=(
+        "On Ascend, vLLM's --numa-bind cannot find the NUMA nodes and stops, and vllm-ascend's own "
+        "binder skips x86 hosts, so workers run on CPUs far from their NPU."
+    ),
+    remove_when=source_lacks(f"{NUMA_UTILS}:_is_auto_numa_available", "is_cuda_alike()")
+    & (missing(ASCEND_BINDER) | source_lacks(ASCEND_BINDER, "is_arm_cpu()")),
+    upstream="https://github.com/vllm-project/vllm-ascend/issues/6966",
+    when=out_of_tree & Gate("the machine has an Ascend NPU", _has_npu),
+    parameters=settings.parameters,
+)
+numa.probe(f"{__name__}.probe:workers_are_bound")
+
+
+@numa.wrap(f"{NUMA_UTILS}:get_auto_numa_nodes", versions=">=0.20")
+def _knowing_npus(original: Callable[[], list[int] | None]) -> Callable[[], list[int] | None]:
+    from vllm_compat_patches.affinity.binding import visible_nodes
+
+    def get_auto_numa_nodes() -> list[int] | None:
+        return visible_nodes() or original()
+
+    return get_auto_numa_nodes
+
+
+@numa.wrap(f"{NUMA_UTILS}:configure_subprocess", versions=">=0.20")
+def _with_cpus_of_their_own(original: Callable[..., Any]) -> Callable[..., Any]:
+    from vllm_compat_patches.affinity.binding import planned_launch
+
+    def configure_subprocess(
+        vllm_config: Any,
+        local_rank: int,
+        dp_local_rank: int | None = None,
+        process_kind: str = "worker",
+    ) -> Any:
+        launch = original(vllm_config, local_rank, dp_local_rank, process_kind)
+        return planned_launch(launch, vllm_config.parallel_config, dp_local_rank, process_kind)
+
+    return configure_subprocess
+
+
+@numa.wrap(ASCEND_BINDER, versions=">=0.15", package="vllm-ascend")
+def _on_any_cpu(original: Callable[..., None]) -> Callable[..., None]:
+    from vllm_ascend import cpu_binding
+
+    from vllm_compat_patches.affinity.binding import bind_worker
+
+    def bind_cpus(rank_id: int, *args: Any, **kwargs: Any) -> None:
+        if cpu_binding.is_arm_cpu():
+            original(rank_id, *args, **kwargs)
+        else:  # Later releases pass the device's logical ID as well.
+            bind_worker(rank_id, args[0] if args else kwargs.get("npu_id"))
+
+    return bind_cpus

@@ -10,6 +10,7 @@ from vllm_compat_patches.affinity.cpulist import MAX_LENGTH, parse_list
 
 _HUAWEI = "0x19e5"
 _ACCELERATOR_CLASS = "0x1200"
+_ASCEND_MODELS = "0xd"  # Kunpeng's compression engine is a Huawei accelerator too.
 _PCI = "sys/bus/pci/devices"
 
 
@@ -63,10 +64,11 @@ def node_of(root: Path, address: str) -> int | None:
 def npu_models(root: Path) -> dict[str, str]:
     """The PCI device ID of each NPU by address. A container sees all of the host's here."""
     return {
-        address: _text(root / _PCI / address / "device")
+        address: model
         for address in _names(root / _PCI)
         if _text(root / _PCI / address / "vendor") == _HUAWEI
         and _text(root / _PCI / address / "class").startswith(_ACCELERATOR_CLASS)
+        and (model := _text(root / _PCI / address / "device")).startswith(_ASCEND_MODELS)
     }
 
 
