@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module, metadata
@@ -14,6 +15,7 @@ from vllm_compat._declare.patch import Patch
 from vllm_compat._errors import DeclarationError, PatchError
 
 ENTRY_POINT_GROUP = "vllm_compat.packs"
+_DECLARATION = re.compile(rb"remove_when\s*=|Patch\(")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +44,19 @@ def pack_names() -> list[str]:
 def _modules(name: str) -> Iterator[ModuleType]:
     module = import_module(name)
     yield module
-    # A package that holds patches itself is a complete list. Its other modules are then free to
-    # import torch and vLLM, since nothing loads them until a patch is applied.
-    if hasattr(module, "__path__") and not _held(module):
-        for child in pkgutil.iter_modules(module.__path__):
-            if not child.name.startswith("_"):
+    for folder in getattr(module, "__path__", ()):
+        for child in pkgutil.iter_modules([folder]):
+            if child.name != "__main__" and _declares(Path(folder, child.name)):
                 yield from _modules(f"{name}.{child.name}")
+
+
+def _declares(stem: Path) -> bool:
+    """Whether a module or sub-package declares a patch, going by its text.
+
+    The pack's other modules stay unloaded until a patch applies, so they may import torch and vLLM.
+    """
+    files = stem.rglob("*.py") if stem.is_dir() else stem.parent.glob(f"{stem.name}.py")
+    return any(_DECLARATION.search(file.read_bytes()) for file in files)
 
 
 def _held(module: ModuleType) -> list[Patch]:
@@ -73,6 +82,11 @@ def load_pack(name: str) -> Pack:
                 f"Patch {patch.id} in the pack '{name}' has no target. "
                 "Give it one with wrap(), replace() or add()."
             )
+    if not patches:
+        raise PatchError(
+            f"The pack '{name}' holds no Patch. Name the module or package that declares them, "
+            "each under a module-level name or in a module-level list."
+        )
     top = modules[0]
     location = next(iter(getattr(top, "__path__", ())), None) or getattr(top, "__file__", None)
     return Pack(name, Path(location) if location else None, patches)

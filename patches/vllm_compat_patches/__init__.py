@@ -1,1 +1,1 @@
-"""The built-in pack. Every public module or sub-package here is searched for patches."""
+"""The built-in pack: one module or sub-package for each area."""

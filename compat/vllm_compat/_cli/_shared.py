@@ -7,7 +7,9 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 
 from vllm_compat._packs import Pack, load_packs
@@ -41,7 +43,12 @@ def printable(text: str) -> str:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Aligned columns. On a terminal the last one wraps, between words only."""
     table = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("  ".join(c.ljust(width) for c, width in zip(row, widths, strict=True)).rstrip())
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)][:-1]
+    indent = sum(widths) + 2 * len(widths)
+    room = max(shutil.get_terminal_size().columns - indent, 30) if sys.stdout.isatty() else 10**6
+    for *cells, last in table:
+        lines = textwrap.wrap(last, room, break_long_words=False, break_on_hyphens=False)
+        start = "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths, strict=True))
+        print((start + f"\n{' ' * indent}".join(lines)).rstrip())

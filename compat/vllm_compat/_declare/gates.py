@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from types import FrameType
 from typing import Any
 
 from vllm_compat._errors import DeclarationError
@@ -58,19 +59,29 @@ class Gate:
         return f"<Gate: {self}>"
 
 
+def spec_of(name: str) -> Any:
+    """A loaded module's spec, read without waking a lazy module."""
+    try:
+        return object.__getattribute__(sys.modules.get(name), "__dict__").get("__spec__")
+    except AttributeError:
+        return None
+
+
 def is_importing(name: str) -> bool:
     """Whether the body of this module is still running, in any thread."""
-    spec = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
+    spec = spec_of(name)
     return bool(getattr(spec, "_initializing", False)) and not getattr(spec, "_vcompat_ran", False)
 
 
-def _is_choosing_platform() -> bool:
-    frame: Any = sys._getframe()
+def platform_chooser() -> FrameType | None:
+    """The outermost call in which this thread is choosing vLLM's platform, if it is."""
+    found = None
+    frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_globals.get("__name__") == "vllm.platforms":
-            return True
+            found = frame
         frame = frame.f_back
-    return False
+    return found
 
 
 def current_platform() -> Any:
@@ -79,7 +90,7 @@ def current_platform() -> Any:
     chosen = platforms and vars(platforms).get("_current_platform")
     if chosen is not None:
         return chosen
-    if is_importing("vllm") or is_importing("vllm.platforms") or _is_choosing_platform():
+    if is_importing("vllm") or is_importing("vllm.platforms") or platform_chooser():
         raise NotYet("vLLM has not chosen its platform yet")
     return import_module("vllm.platforms").current_platform
 

@@ -59,7 +59,7 @@ class Patch:
         why: str,
         remove_when: Condition,
         upstream: str | None = None,
-        when: Gate | None = None,
+        when: Gate | Callable[[], object] | None = None,
         package: str = VLLM,
         order: int = 0,
         collective: bool = False,
@@ -78,14 +78,17 @@ class Patch:
                 f"released('>=0.36'), not {shown(remove_when)}."
             )
         if when is not None and not isinstance(when, Gate):
-            raise DeclarationError(f"Patch {id}: write when= as Gate('a sentence', test).")
+            if not callable(when):
+                raise DeclarationError(f"Patch {id}: write when= as Gate('a sentence', test).")
+            name = getattr(when, "__name__", "its test")
+            when = Gate((when.__doc__ or f"{name}() is true").strip().splitlines()[0], when)
         if not isinstance(order, int) or not (parameters is None or callable(parameters)):
             raise DeclarationError(f"Patch {id}: order= is an integer, parameters= a function.")
         self.id = id
         self.why = why
         self.remove_when = remove_when
         self.upstream = upstream
-        self.when = when
+        self.when: Gate | None = when
         self.package: str = canonicalize_name(package)
         self.order = order
         self.collective = collective

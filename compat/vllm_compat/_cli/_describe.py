@@ -1,0 +1,51 @@
+"""Selections as plain data, for `list` and `explain`."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from vllm_compat import _settings
+from vllm_compat._declare.versions import VLLM
+from vllm_compat._selection import OVERRIDE, Selection, Subject, is_tracked
+
+
+def add_release_option(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--vllm", metavar="V", help="answer for this release, not the installed one"
+    )
+
+
+def about_vllm(subject: Subject) -> dict[str, Any]:
+    found = subject.found(VLLM)
+    return {"version": found.version, "source": found.source}
+
+
+def version_note(subject: Subject) -> str | None:
+    found = subject.found(VLLM)
+    if not found.present:
+        return f"vLLM is not installed. Name a release with --vllm or {_settings.VLLM_VERSION}."
+    if found.release is None:
+        return f"The version of this vLLM ({found.version or 'none'}) is unknown. {OVERRIDE}."
+    if not is_tracked(found.release):
+        return (
+            f"vLLM {found.version} is not tracked, so no range has been tested on it, and patches "
+            f"are matched to its source by fingerprint. {OVERRIDE} to choose by range."
+        )
+    return None
+
+
+def record(selection: Selection) -> dict[str, Any]:
+    patch = selection.patch
+    targets = [variant.target for variant in selection.variants] or patch.targets
+    return {
+        "id": patch.id,
+        "state": selection.state,
+        "reason": selection.reason,
+        "why": patch.why,
+        "targets": [str(target) for target in targets],
+        "remove_when": patch.removal,
+        "when": None if patch.when is None else str(patch.when),
+        "upstream": patch.upstream,
+        "pack": selection.pack.name,
+    }

@@ -1,0 +1,80 @@
+"""Which releases are installed, found without importing them."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from packaging.version import Version
+
+from vllm_compat import _settings
+from vllm_compat._declare.versions import VLLM, release_of
+from vllm_compat._errors import DeclarationError, PatchError
+
+_VERSION_LINE = re.compile(r"^__version__\b.*?=\s*['\"]([0-9][^'\"]*)['\"]", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Found:
+    """A distribution's version, and where that answer came from."""
+
+    version: str | None
+    source: str
+    present: bool = True
+
+    @property
+    def release(self) -> Version | None:
+        try:
+            return release_of(self.version) if self.version else None
+        except DeclarationError:
+            return None
+
+
+ABSENT = Found(None, "not installed", present=False)
+
+
+def package_folder(name: str) -> Path | None:
+    """The folder that ``import name`` would load."""
+    try:
+        spec = find_spec(name)
+    except (ImportError, ValueError):
+        return None
+    folders = list(spec.submodule_search_locations or ()) if spec else []
+    return Path(folders[0]) if folders else None
+
+
+def from_metadata(package: str) -> Found:
+    try:
+        return Found(metadata.version(package), "installed")
+    except metadata.PackageNotFoundError:
+        return ABSENT
+
+
+def from_source_tree(folder: Path | None) -> Found:
+    """The version of a checkout that is on the path without being installed."""
+    if folder is None or not (folder / "__init__.py").is_file():
+        return ABSENT
+    for name in ("_version.py", "version.py", "__init__.py"):
+        if (folder / name).is_file():
+            match = _VERSION_LINE.search((folder / name).read_text("utf-8", "replace"))
+            if match:
+                return Found(match[1], "source tree")
+    return Found(None, "source tree")
+
+
+def installed(package: str) -> Found:
+    override = os.environ.get(_settings.VLLM_VERSION, "").strip()
+    if package == VLLM and override:
+        try:
+            release_of(override)
+        except DeclarationError as error:
+            raise PatchError(f"{_settings.VLLM_VERSION}: {error}") from None
+        return Found(override, _settings.VLLM_VERSION)
+    found = from_metadata(package)
+    if package == VLLM and not found.present:
+        return from_source_tree(package_folder(VLLM))
+    return found

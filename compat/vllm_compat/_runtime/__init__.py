@@ -1,0 +1,1 @@
+"""Applying patches to the running process."""

@@ -1,0 +1,112 @@
+"""A digest of the selected patches: equal wherever the same code and settings are in force."""
+
+from __future__ import annotations
+
+import dis
+import hashlib
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import CodeType
+
+from vllm_compat._declare.patch import Variant
+from vllm_compat._declare.target import Target
+from vllm_compat._installation import package_folder
+from vllm_compat._packs import Pack
+from vllm_compat._runtime.kinds import Shape, is_a
+from vllm_compat._runtime.owners import root_of
+from vllm_compat._selection import Selection
+
+NONE = "none"
+_LITERALS = (type(None), bool, int, float, bytes, tuple, list, dict)
+
+
+def _hash(*parts: object) -> str:
+    # An object with no stable repr would give each process a digest of its own.
+    text = json.dumps(parts, default=_plain, skipkeys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    text = repr(value)
+    return type(value).__qualname__ if " at 0x" in text else text
+
+
+def _file_of(module: str) -> Path | None:
+    """Where a module lies, whether or not it has been imported."""
+    root, *rest = module.split(".")
+    folder = package_folder(root)
+    bases = [folder.joinpath(*rest)] if folder else [Path(entry, root) for entry in sys.path]
+    files = (file for base in bases for file in (base / "__init__.py", base.with_suffix(".py")))
+    return next((file for file in files if file.is_file()), None)
+
+
+def _imports(code: CodeType) -> Iterator[str]:
+    if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
+        yield from (i.argval for i in dis.get_instructions(code) if i.opname == "IMPORT_NAME")
+
+
+class Digests:
+    """Digests by patch. Files are read once, so a later edit on disk changes nothing."""
+
+    def __init__(self) -> None:
+        self._files: dict[Path | None, str] = {None: ""}
+        self._packs: dict[Pack, str] = {}
+        self._modules: dict[str, str] = {}
+        self._patches: dict[str, str] = {}
+
+    def _of_file(self, path: Path | None) -> str:
+        if path is not None and path not in self._files:
+            content = path.read_bytes() if path.is_file() else b""
+            self._files[path] = hashlib.sha256(content).hexdigest()
+        return self._files[path]
+
+    def _of_pack(self, pack: Pack) -> str:
+        if pack not in self._packs:
+            files: list[Path | None] = []
+            files += sorted(pack.path.rglob("*.py")) if pack.path else []
+            self._packs[pack] = _hash(*map(self._of_file, files or [pack.path]))
+        return self._packs[pack]
+
+    def _of_module(self, name: str) -> str:
+        root = root_of(name)
+        if not root or root in ("vllm", "torch") or root in sys.stdlib_module_names:
+            return name  # vLLM's own key has their versions.
+        if name not in self._modules:
+            self._modules[name] = self._of_file(_file_of(name))
+        return self._modules[name]
+
+    def _of_variant(self, variant: Variant) -> list[object]:
+        new = Shape.of(variant.implementation).inner
+        parts: list[object] = [variant.action, str(variant.target), str(variant.versions)]
+        if is_a(new, Target):
+            return [*parts, str(new), self._of_module(new.module)]
+        if is_a(new, *_LITERALS):
+            return [*parts, new]
+        code = getattr(new, "__code__", None)
+        if code is None:
+            return [*parts, _plain(new), self._of_module(getattr(new, "__module__", ""))]
+        return [
+            *parts,
+            self._of_file(Path(code.co_filename)),
+            *map(self._of_module, _imports(code)),
+        ]
+
+    def of_patch(self, selection: Selection) -> str:
+        patch = selection.patch
+        if patch.id not in self._patches:
+            try:
+                settings = patch.parameters() if patch.parameters else None
+            except Exception as error:  # The patch itself reports a bad setting, when it applies.
+                settings = repr(error)
+            variants = [self._of_variant(variant) for variant in selection.variants]
+            source = self._of_pack(selection.pack)
+            self._patches[patch.id] = _hash(patch.id, patch.order, source, variants, settings)
+        return self._patches[patch.id]
+
+    def of_all(self, selections: Iterable[Selection]) -> str:
+        each = sorted(map(self.of_patch, selections))
+        return _hash(*each) if each else NONE

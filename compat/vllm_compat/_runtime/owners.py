@@ -1,0 +1,75 @@
+"""Telling upstream's own objects from those that another package has put in their place."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from vllm_compat._runtime.kinds import Shape, is_a, is_function
+
+# Libraries whose decorators and classes upstream uses, often through helpers of its own.
+_LIBRARIES = {"numpy", "pydantic", "torch", "transformers", "triton", "typing_extensions"}
+
+
+def root_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def module_text(name: str) -> str:
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    try:
+        return Path(file).read_text("utf-8", "replace") if file and file.endswith(".py") else ""
+    except OSError:
+        return ""
+
+
+def author(value: Any) -> str:
+    """The module whose code this is. ``__module__`` cannot say: functools.wraps copies it."""
+    if is_function(value):
+        name = value.__globals__.get("__name__", "")
+        generated = value.__code__.co_filename.startswith("<") and name not in sys.modules
+        return "builtins" if generated else str(name)
+    return str((value if is_a(value, type) else type(value)).__module__)
+
+
+def _layers(value: Any) -> Iterator[Any]:
+    """The object and those it forwards to, outermost first."""
+    for _ in range(20):
+        value = Shape.of(value).inner
+        if root_of(type(value).__module__) in ("wrapt", "_wrappers"):
+            yield getattr(value, "_self_wrapper", None)
+            value = value.__wrapped__
+            continue
+        yield value
+        if is_a(value, type):
+            return
+        for link in ("func", "__func__", "__wrapped__"):  # partials and vLLM's KernelOverride too
+            if inspect.getattr_static(value, link, None) is not None:
+                value = getattr(value, link, None)
+                break
+        else:
+            return
+
+
+def foreign_owner(value: Any, *homes: str) -> str | None:
+    """The module that put `value` in place, unless that was one of upstream's `homes`."""
+    authors = [author(layer) for layer in _layers(value)]
+    roots = set(map(root_of, homes))
+    native = roots | _LIBRARIES | {"builtins"}
+    for module in authors:
+        root = root_of(module)
+        if module == "unittest.mock":
+            return module
+        if root in native or (root in sys.stdlib_module_names and root != "__main__"):
+            continue
+        imports_it = re.compile(
+            rf"^\s*(from|import)\s+([\w.]+, *)*{re.escape(root)}\b", re.MULTILINE
+        )
+        upstream = {*homes, *(name for name in authors if root_of(name) in roots)}
+        if not any(imports_it.search(module_text(name)) for name in upstream):
+            return module
+    return None

@@ -1,0 +1,160 @@
+"""The slots of this process: which layers each has, and bringing it in line with them.
+
+The lock covers bookkeeping and ``setattr`` only. Imports and patch code run outside it, because a
+lock that is held across an import deadlocks with Python's own module locks.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+from vllm_compat._declare.target import Target
+from vllm_compat._runtime import aliases
+from vllm_compat._runtime.entry import Binding
+from vllm_compat._runtime.kinds import Shape, is_a, is_function
+from vllm_compat._runtime.slot import ABSENT, Slot, home_of
+
+
+class LayerError(Exception):
+    """One layer could not be built. The cause is chained."""
+
+    def __init__(self, binding: Binding) -> None:
+        self.binding = binding
+
+
+@dataclass(eq=False)
+class Stack:
+    slot: Slot
+    #: The bindings that want to be here, and those that are, each with its result.
+    wanted: list[Binding] = field(default_factory=list)
+    built: list[tuple[Binding, Shape]] = field(default_factory=list)
+    builders: set[int] = field(default_factory=set)
+    follows_aliases: bool = False
+    #: Names that held a new class or object before it was installed, and so are no aliases.
+    bystanders: set[tuple[int, str]] = field(default_factory=set)
+
+    def layers(self) -> list[Binding]:
+        """One layer for each patch that is still in the running, bottom first."""
+        live = {binding.entry: binding for binding in self.wanted if not binding.entry.ended}
+        return sorted(live.values(), key=lambda binding: binding.position[1:])
+
+
+class Stacks:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._by_place: dict[tuple[int, str], Stack] = {}
+        self._by_value: dict[int, Stack] = {}
+        self.all: dict[Slot, Stack] = {}
+
+    def find(self, owner: Any, name: str, target: Target) -> Stack:
+        """The stack of this attribute, under whichever name it was first reached."""
+        stack = self._by_place.get((id(owner), name))
+        if stack and stack.built and stack.slot.is_intact():
+            return stack
+        if stack and stack.layers() and not stack.built:
+            return stack
+        in_module = is_a(owner, ModuleType)
+        key = id(vars(owner).get(name, ABSENT)) if in_module else 0
+        stack = self._by_value.get(key)
+        if stack and id(stack.slot.installed) == key and stack.layers():
+            return stack
+        slot = Slot(owner, name, target)
+        stack = self.all[slot] = self._by_place[id(owner), name] = Stack(slot)
+        if in_module and slot.is_native:
+            self.follow_aliases(stack)
+        return stack
+
+    def follow_aliases(self, stack: Stack) -> None:
+        if aliases.has_identity(stack.slot.pristine) and stack.slot.pristine is not ABSENT:
+            stack.follows_aliases = True
+            self._by_value[id(stack.slot.pristine)] = stack
+
+    def sync(self, stack: Stack) -> None:
+        """Build the wanted layers and install them. Layers that stay as they are are reused."""
+        thread = threading.get_ident()
+        if thread in stack.builders:  # A factory's import led back here. The outer call goes on.
+            return
+        stack.builders.add(thread)
+        try:
+            while not self._try_sync(stack):
+                pass
+        finally:
+            stack.builders.discard(thread)
+
+    def _try_sync(self, stack: Stack) -> bool:
+        slot = stack.slot
+        with self.lock:
+            layers, before = stack.layers(), stack.built
+        built: list[tuple[Binding, Shape]] = []
+        for old, binding in zip(before, layers, strict=False):
+            if old[0] is not binding:
+                break
+            built.append(old)
+        for binding in layers[len(built) :]:
+            reviewed = binding.variant not in binding.entry.selection.unreviewed
+            try:
+                below = built[-1][1] if built else slot.base
+                built.append((binding, slot.build(binding.variant, below, reviewed=reviewed)))
+            except BaseException as error:
+                raise LayerError(binding) from error
+        with self.lock:
+            if stack.built is not before or stack.layers() != layers:
+                return False
+            if [binding for binding, _ in before] != layers:
+                try:
+                    slot.commit([shape for _, shape in built])
+                except Exception as error:  # An immutable type, for one.
+                    raise LayerError((layers or stack.wanted)[-1]) from error
+                stack.built = built
+                if stack.follows_aliases:
+                    self._by_value[id(slot.installed)] = stack
+            for binding in stack.wanted:
+                if binding.slot is slot:
+                    binding.in_place = not binding.entry.ended
+        return True
+
+    def sweep(self, stacks: Iterable[Stack], just_imported: str | None) -> None:
+        """Point from-imports at what each slot holds now, in one pass over the modules."""
+        with self.lock:
+            changed = [stack for stack in stacks if stack.slot.stale]
+            followed = [stack for stack in changed if stack.follows_aliases]
+            # What a module has only just defined can be known only to modules that it imported.
+            is_new = all(
+                stack.slot.stale[0] is stack.slot.pristine
+                and home_of(stack.slot.owner) == just_imported
+                and getattr(stack.slot.base.inner, "__module__", None) == just_imported
+                for stack in followed
+            )
+            values = [v for stack in followed for v in (*stack.slot.stale, stack.slot.installed)]
+            is_new = is_new and all(is_function(Shape.of(value).inner) for value in values)
+            index = aliases.Index(set(map(id, values)), just_imported if is_new else None)
+            for stack in followed:
+                _rebind(stack, index)
+            for stack in changed:
+                stack.slot.stale.clear()
+
+
+def _rebind(stack: Stack, index: aliases.Index) -> None:
+    slot = stack.slot
+    if stack.built and not is_function(Shape.of(slot.installed).inner):
+        stack.bystanders |= {(id(space), name) for space, name in index.of(slot.installed)}
+    for old in slot.stale:
+        if old is slot.installed or not aliases.has_identity(old):
+            continue
+        for space, name in index.of(old):
+            if old is slot.pristine:
+                slot.spare_references -= 1
+                if space.get("__name__") in slot.savers and not _is_targeted(stack, space, name):
+                    continue
+            elif (id(space), name) in stack.bystanders:
+                continue
+            space[name] = slot.installed
+
+
+def _is_targeted(stack: Stack, space: aliases.Namespace, name: str) -> bool:
+    place = Target(space["__name__"], (name,))
+    return any(binding.variant.target == place for binding in stack.wanted)

@@ -1,0 +1,270 @@
+"""Which patches, and which of their variants, fit a release. Nothing is imported or changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal
+
+from packaging.version import Version
+
+from vllm_compat import _settings
+from vllm_compat._declare.gates import Gate
+from vllm_compat._declare.patch import Patch, Variant
+from vllm_compat._declare.target import Target
+from vllm_compat._declare.versions import VLLM, release_of
+from vllm_compat._errors import CompatError
+from vllm_compat._installation import Found, installed
+from vllm_compat._lock import Lock, read_lock
+from vllm_compat._packs import Pack
+from vllm_compat._source import Codebase
+
+State = Literal["selected", "pending", "active", "skipped", "obsolete", "superseded", "failed"]
+OVERRIDE = f"Set {_settings.VLLM_VERSION} to the release that this build is closest to"
+
+
+@dataclass(frozen=True)
+class Selection:
+    patch: Patch
+    pack: Pack
+    state: State
+    reason: str
+    variants: tuple[Variant, ...] = ()
+    #: The gate that has yet to open. None if there is none, or VCOMPAT_ENABLE overrides it.
+    gate: Gate | None = None
+    #: Why the patch fails, should its gate open.
+    refusal: str | None = None
+    #: Variants chosen for upstream code that nobody has reviewed them against.
+    unreviewed: tuple[Variant, ...] = ()
+    #: Whether source could not decide the removal condition.
+    undecided: bool = False
+
+
+def failure(patch: Patch, target: Target, cause: str) -> str:
+    """The one form that every failure takes: patch, target, cause and way out."""
+    return (
+        f"Patch {patch.id} cannot apply to {target}: {cause.rstrip('.')}. "
+        f"To run without it, set {_settings.DISABLE}={patch.id}."
+    )
+
+
+def conflict(other: Patch) -> str:
+    return (
+        f"patch {other.id} also replaces or adds it. Disable one of the two, or make one a wrap, "
+        "since wraps stack"
+    )
+
+
+@cache
+def _matrix() -> tuple[Version | None, frozenset[Version | None]]:
+    from vllm_compat._matrix import load_matrix  # YAML stays unloaded while locks can answer.
+
+    matrix = load_matrix()
+    return release_of(matrix.pinned), frozenset(release_of(r.vllm) for r in matrix.releases)
+
+
+def is_tracked(release: Version | None) -> bool:
+    return release in _matrix()[1]
+
+
+class Subject:
+    """What patches are selected for: this installation, or a vLLM release named by the user.
+
+    It is the `Upstream` for a named release, where no source is at hand.
+    """
+
+    def __init__(self, vllm: str | None = None) -> None:
+        self._found: dict[str, Found] = {}
+        self.code: Codebase | None = None
+        if vllm is not None:
+            release_of(vllm)
+            self._found[VLLM] = Found(vllm, "--vllm")
+        if vllm is None or installed(VLLM).version == vllm:
+            self.code = Codebase.installed(self.version)
+        self.is_named = vllm is not None
+
+    def found(self, package: str) -> Found:
+        if package not in self._found:
+            self._found[package] = installed(package)
+        return self._found[package]
+
+    def version(self, package: str) -> Version | None:
+        return self.found(package).release
+
+    def label(self, package: str) -> str:
+        return f"{package} {self.found(package).version or 'of unknown version'}"
+
+    def lacks(self, variant: Variant) -> bool:
+        """Whether the distribution that a variant is for is not there at all."""
+        if variant.package != VLLM:
+            return not self.found(variant.package).present
+        if variant.target.root == VLLM and self.code and not self.is_named:
+            return self.code.has_module(VLLM) is False
+        return bool(variant.versions) and not self.found(VLLM).present
+
+    def not_reviewed(self, variant: Variant) -> str:
+        known = "is not tracked" if self.version(variant.package) else "is no known release"
+        override = f"{OVERRIDE}, or review" if variant.package == VLLM else "Review"
+        return (
+            f"{self.label(variant.package)} {known}, and its {variant.target.name} matches "
+            f"no locked release. {override} it with 'vllm-compat check' and 'vllm-compat lock'"
+        )
+
+    def exists(self, target: Target) -> None:
+        return None
+
+    parameters = source = exists
+
+
+class _PackSelector:
+    def __init__(self, pack: Pack, subject: Subject) -> None:
+        self.pack, self.subject = pack, subject
+        path = pack.lock_path
+        self.lock: Lock | None = read_lock(path) if path and path.is_file() else None
+        self._locked: dict[str, dict[Version, str]] = {}
+
+    def locked(self, package: str) -> dict[Version, str]:
+        if package not in self._locked:
+            names = self.lock.releases(package) if self.lock else []
+            self._locked[package] = {r: name for name in names if (r := release_of(name))}
+        return self._locked[package]
+
+    def is_obsolete(self, patch: Patch) -> bool | None:
+        code, release = self.subject.code, self.subject.version(patch.package)
+        name = release and self.locked(patch.package).get(release)
+        if self.lock and name:
+            answer = (
+                self.lock.obsolete_as_installed(patch, code, name)
+                if code
+                else self.lock.obsolete(patch, name)
+            )
+            if answer is not None:
+                return answer
+        return patch.remove_when.holds(code or self.subject, patch.package)
+
+    def choose(self, variants: list[Variant]) -> tuple[Variant | None, bool]:
+        """The variant of one target that fits, and whether it is known to."""
+        target, package = variants[0].target, variants[0].package
+        release, locked = self.subject.version(package), self.locked(package)
+
+        def covering(version: Version | None) -> Variant | None:
+            fits = (v for v in variants if not v.versions or (version and version in v.versions))
+            return next(fits, None)
+
+        by_range, code, lock = covering(release), self.subject.code, self.lock
+        if release in locked or code is None:
+            return by_range, True
+        recorded = {r: lock.fingerprint(target, name) for r, name in locked.items()} if lock else {}
+        if release and (not any(recorded.values()) or (package == VLLM and is_tracked(release))):
+            return by_range, True
+        if by_range and not any(recorded.values()):
+            return by_range, True
+
+        current = code.fingerprint(target) if recorded else None
+        alike = sorted(r for r, known in recorded.items() if current and known == current)
+        if by_range and any(r in by_range.versions for r in alike):
+            return by_range, True
+        if alike:
+            earlier = [r for r in alike if release is None or r <= release]
+            return covering(earlier[-1] if earlier else alike[0]) or by_range, True
+        if release is None:  # A build without a version is most likely of recent source.
+            by_range = covering(max(locked, default=None) or _matrix()[0])
+        return by_range, False
+
+    def select(self, patch: Patch) -> Selection:
+        def settled(state: State, reason: str) -> Selection:
+            return Selection(patch, self.pack, state, reason)
+
+        by_target: dict[Target, list[Variant]] = {}
+        for variant in patch.variants:
+            if not self.subject.lacks(variant):
+                by_target.setdefault(variant.target, []).append(variant)
+        if not by_target:
+            return settled("skipped", f"{patch.variants[0].package} is not installed")
+        obsolete = self.is_obsolete(patch)
+        if obsolete:
+            return settled("obsolete", f"no longer needed: {patch.removal}")
+
+        choices = [self.choose(variants) for variants in by_target.values()]
+        chosen = tuple(variant for variant, _ in choices if variant)
+        if not chosen:
+            return settled("skipped", self.out_of_range(list(by_target.values())))
+        unreviewed = tuple(variant for variant, known in choices if variant and not known)
+        gate = None if _settings.names(_settings.ENABLE, patch.id) else patch.when
+        reason = f"applies where {gate}" if gate is not None else "applies"
+        if unreviewed:
+            reason += f", but {self.subject.not_reviewed(unreviewed[0])}"
+        selection = Selection(
+            patch, self.pack, "selected", reason, chosen, gate, None, unreviewed, obsolete is None
+        )
+        for variant in chosen:
+            if cause := self.obstacle(variant, variant in unreviewed):
+                return _refused(selection, variant.target, cause)
+        return selection
+
+    def out_of_range(self, groups: list[list[Variant]]) -> str:
+        package = groups[0][0].package
+        ranges = dict.fromkeys(str(v.versions) for g in groups for v in g if v.package == package)
+        reason = f"no range covers {self.subject.label(package)}"
+        if len(ranges) <= 2:
+            reason += f" (it is for {' or '.join(ranges)})"
+        release = self.subject.version(package)
+        if package == VLLM and release not in self.locked(VLLM) and not is_tracked(release):
+            reason += f". {OVERRIDE}"
+        return reason
+
+    def obstacle(self, variant: Variant, unreviewed: bool) -> str | None:
+        code, module = self.subject.code, variant.target.module
+        if code and code.has_module(module) is False:
+            return (
+                f"this installation has no module {module}. See where it went with "
+                "'vllm-compat check', or narrow the patch's range"
+            )
+        if unreviewed and variant.action == "replace":
+            return self.subject.not_reviewed(variant)
+        return None
+
+
+def _disabled(patch: Patch, pack: Pack) -> Selection | None:
+    if _settings.names(_settings.DISABLE, patch.id):
+        return Selection(patch, pack, "skipped", f"disabled by {_settings.DISABLE}")
+    return None
+
+
+def _refused(selection: Selection, target: Target, cause: str) -> Selection:
+    refusal = failure(selection.patch, target, cause)
+    if selection.gate is None:
+        return replace(selection, state="failed", reason=refusal, refusal=refusal)
+    return replace(selection, reason=f"fails where {selection.gate}: {refusal}", refusal=refusal)
+
+
+def _with_conflicts(selections: list[Selection]) -> list[Selection]:
+    """Fail the ungated patches that replace one target. The runtime finds the other conflicts."""
+    claims: dict[Target, list[int]] = {}
+    for index, selection in enumerate(selections):
+        if selection.state == "selected" and selection.gate is None:
+            for variant in selection.variants:
+                if variant.action != "wrap":
+                    claims.setdefault(variant.target, []).append(index)
+    for target, rivals in claims.items():
+        for index in rivals if len(rivals) > 1 else ():
+            other = selections[rivals[1] if index == rivals[0] else rivals[0]].patch
+            selections[index] = _refused(selections[index], target, conflict(other))
+    return selections
+
+
+def select(packs: Sequence[Pack], subject: Subject) -> list[Selection]:
+    selections = []
+    for pack in packs:
+        try:
+            selector = _PackSelector(pack, subject)
+        except CompatError as error:  # Its lock file is damaged.
+            selections += [
+                _disabled(patch, pack)
+                or Selection(patch, pack, "failed", failure(patch, patch.targets[0], str(error)))
+                for patch in pack.patches
+            ]
+            continue
+        selections += [_disabled(p, pack) or selector.select(p) for p in pack.patches]
+    return _with_conflicts(selections)

@@ -1,0 +1,124 @@
+"""Living beside other patchers, and naming the references that cannot be repaired."""
+
+import pytest
+
+import vllm_compat
+
+A = "def f(): return 'old'\nclass C:\n def m(self): return 'old'"
+PACK = "p = patch('p'); p.wrap('a:f'{options})(lambda original: lambda: original() + '+p')"
+RIVALS = {
+    "assignment": "import a\ndef theirs(): return 'theirs'\na.f = theirs",
+    "wraps": "import a, functools\na.f = functools.wraps(a.f)(lambda: 'theirs')",
+    "partial": "import a, functools\na.f = functools.partial(lambda text: text, 'theirs')",
+    "wrapt": "import wrapt\nwrapt.wrap_function_wrapper('a', 'f', lambda *args: 'theirs')",
+}
+
+
+@pytest.mark.parametrize("rival_first", [True, False])
+@pytest.mark.parametrize("idiom", RIVALS)
+def test_never_fights_over_a_symbol(box, idiom, rival_first):
+    box.write(a=A, rival=RIVALS[idiom])
+    box.pack(PACK.format(options=""))
+    if rival_first:
+        box.load("rival")
+    box.applied("rival")
+    vllm_compat.apply()
+    record = box.record("p")
+    assert (record.state, record.overwritten) == ("superseded", not rival_first)
+    assert "rival" in record.reason
+    assert box.load("a").f() == "theirs"
+    vllm_compat.revert()
+    assert box.load("a").f() == "theirs"
+
+
+def test_a_name_that_a_rival_added_is_theirs_not_upstreams(box):
+    box.write(a=A, rival="import a\na.C.new = lambda self: 'theirs'")
+    box.pack("p = patch('p', remove_when=exists('a:C.new')); p.add('a:C.new', lambda self: 0)")
+    box.load("rival")
+    vllm_compat.apply()
+    assert (box.record("p").state, box.record("p").reason) == ("superseded", "rival owns a:C.new")
+
+
+def test_upstreams_own_use_of_a_foreign_decorator_is_no_rival(box):
+    box.write(library="def traced(f): return lambda: f()")
+    box.write(a="from library import traced\n@traced\ndef f(): return 'old'")
+    box.pack(PACK.format(options=""))
+    assert box.applied("a").f() == "old+p"
+
+
+@pytest.mark.parametrize("rival_first", [True, False])
+def test_a_repair_goes_on_top_of_the_package_it_names(box, rival_first):
+    box.write(a=A, rival="import a\ndef adapt(): a.f = lambda: 'theirs'\nadapt()")
+    box.pack(PACK.format(options=", repairs='rival:adapt'"))
+    if rival_first:
+        box.load("rival")
+    box.applied("rival")
+    assert (box.load("a").f(), box.record("p").state) == ("theirs+p", "active")
+    vllm_compat.revert()
+    assert box.load("a").f() == "theirs"
+
+
+@pytest.mark.parametrize(
+    ("holder", "target", "named"),
+    [
+        ("TABLE = {'key': f}", "f", "the dict a.TABLE"),
+        ("def g(call=f): pass", "f", "a default argument of a.g"),
+        ("import functools; P = functools.partial(f)", "f", "the partial a.P"),
+        ("g = (lambda h: lambda: h())(f)", "f", "a closure"),
+        ("BOUND = C().m", "C.m", "a bound method of an existing C"),
+    ],
+)
+def test_references_beyond_repair_are_named(box, caplog, holder, target, named):
+    box.write(a=f"{A}\n{holder}")
+    box.pack(f"p = patch('p'); p.wrap('a:{target}')(lambda original: lambda *a: original(*a))")
+    box.applied("a")
+    [warning] = box.record("p").warnings
+    assert f"held by {named}." in warning
+    assert warning in caplog.text
+
+
+def test_repaired_references_raise_no_warning(box):
+    box.write(a=A, b="from a import f\nalso = f")
+    box.pack(PACK.format(options=""))
+    box.load("b")
+    vllm_compat.apply()
+    assert box.record("p").warnings == ()
+
+
+def test_class_swap_names_subclasses_and_pydantic_holders(box):
+    box.write(
+        a="class Old: pass",
+        user="""
+            import pydantic
+            from a import Old
+            class Sub(Old): pass
+            class Settings(pydantic.BaseModel, arbitrary_types_allowed=True):
+                part: Old | None = None
+        """,
+        new="import a\nclass New(a.Old): pass",
+        fan="from new import New",
+    )
+    box.pack("p = patch('p'); p.replace('a:Old', 'new:New')")
+    user, fan = box.load("user"), box.load("fan")
+    old, new = user.Old, fan.New
+    vllm_compat.apply()
+    [warning] = box.record("p").warnings
+    assert "user.Sub," in warning
+    assert "user.Settings.part" in warning
+    assert user.Old is new
+    vllm_compat.revert()
+    assert (user.Old, fan.New, box.load("new").New) == (old, new, new)
+
+
+def test_patching_a_running_function_warns(box):
+    box.write(a="import vllm_compat\ndef f(): vllm_compat.apply()")
+    box.pack(PACK.format(options=""))
+    box.load("a").f()
+    assert "is running" in box.record("p").warnings[0]
+
+
+def test_patching_a_models_capability_flag_warns(box):
+    box.write(vllm__model_executor__models__toy="class Model: supports_pp = False")
+    box.pack("p = patch('p'); p.replace('vllm.model_executor.models.toy:Model.supports_pp', True)")
+    box.applied("vllm.model_executor.models.toy")
+    assert "modelinfos" in box.record("p").warnings[0]
