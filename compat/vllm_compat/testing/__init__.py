@@ -1,7 +1,7 @@
 """Test patches in a real vLLM engine with no accelerator.
 
 vLLM imports this module in every process, so it stays light, and inert unless asked for.
-The pytest fixtures are in ``vllm_compat.testing.fixtures``.
+The rest is in the modules ``engine``, ``server``, ``models`` and ``fixtures``.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def reference_environment() -> dict[str, str]:
 
 
 def reference_engine_args() -> dict[str, Any]:
-    """Arguments for ``vllm.LLM`` that keep an engine small, exact and quick to start."""
+    """Arguments for ``vllm.LLM`` that keep an engine small and exact. Prompts are token ids."""
     return {
         "dtype": "float32",
         "enforce_eager": True,
@@ -66,4 +66,5 @@ def reference_engine_args() -> dict[str, Any]:
         "max_model_len": 256,
         "max_num_batched_tokens": 256,
         "max_num_seqs": 4,
+        "skip_tokenizer_init": True,
     }

@@ -12,6 +12,8 @@ from vllm_compat.testing import _ops
 
 class ReferencePlatform(CpuPlatform):
     _enum = PlatformEnum.OOT
+    # vLLM's Ray executor asks Ray for device ids, which it keeps only for accelerators it knows.
+    ray_device_key = "NPU"
 
     @classmethod
     def import_kernels(cls) -> None:
