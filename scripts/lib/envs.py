@@ -10,7 +10,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import venv
@@ -34,6 +33,10 @@ except CompatError as error:
 
 class Failed(SystemExit):
     """Ends a script with its message and no traceback, unless the script goes on without."""
+
+
+class NoPython(Failed):
+    """That version of Python is not on this machine, and uv cannot download it."""
 
 
 def home() -> Path:
@@ -102,7 +105,7 @@ def _recipe(name: str) -> tuple[str, list[list[str]]]:
     if name == "dev":
         return sys.executable, [[*project, "dev"]]
     if re.fullmatch(r"py3\.\d+", name):
-        return find_python(name[2:]) or name[2:], [[*project, "test"]]
+        return _python(name[2:]), [[*project, "test"]]
     if not re.fullmatch(r"\d+(\.\d+)+[\w.+]*", name):
         raise Failed(f"{name!r} is not 'dev', a vLLM release like 0.35.0 or a Python like py3.10.")
     entry = next((r for r in matrix()["releases"] if r["vllm"] == name), {})
@@ -115,8 +118,8 @@ def _recipe(name: str) -> tuple[str, list[list[str]]]:
     return python, [["--exclude-newer", entry["resolve_as_of"], *vllm], [*project, "test", *vllm]]
 
 
-def find_python(version: str) -> str | None:
-    """An interpreter of that minor version that is on this machine already."""
+def _python(version: str) -> str:
+    """An interpreter of that minor version, downloaded only if this machine has none."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     # uv looks on the PATH, where pyenv shows only the versions that are switched on.
     for request in (version, *sorted(pyenv.glob(f"versions/{version}.*/bin/python"))):
@@ -124,7 +127,11 @@ def find_python(version: str) -> str | None:
         found = subprocess.run(command, capture_output=True, text=True)
         if found.returncode == 0:
             return found.stdout.strip()
-    return None
+    try:
+        uv("python", "install", "-q", "--no-bin", version)
+    except Failed:
+        raise NoPython(f"Python {version} is not installed, and uv cannot download it.") from None
+    return version
 
 
 def _build(name: str, folder: Path, *options: str | Path) -> Path:
@@ -175,6 +182,17 @@ def borrowed(release: str) -> Iterator[Path]:
     if (home() / release / "stamp").exists():
         yield environment(release)
         return
-    with tempfile.TemporaryDirectory(prefix="borrowed-", dir=home()) as scratch:
-        # With uv's usual cache, that would keep every file and no disk would be freed.
-        yield _build(release, Path(scratch, release), "--cache-dir", Path(scratch, "cache"))
+    scratch = home() / "borrowed"
+    with _locked(scratch.name):
+        try:
+            shutil.rmtree(scratch, ignore_errors=True)  # Left by a run that was killed.
+            # uv's usual cache would keep every file, and no disk would be freed.
+            yield _build(release, scratch / release, "--cache-dir", scratch / "cache")
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def variables(python: Path) -> dict[str, str]:
+    """The variables for a process in that environment, with vLLM's usage reports off."""
+    path = os.pathsep.join([str(python.parent), os.environ.get("PATH", "")])
+    return {**os.environ, "PATH": path, "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}

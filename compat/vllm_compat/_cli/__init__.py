@@ -28,6 +28,7 @@ COMMANDS = {
     "status": "show what is patched in each running vLLM process",
     "doctor": "find what is wrong with this installation",
     "matrix": "show the tracked releases",
+    "cache": "show or clear the fetched sources",
 }
 #: Packs add commands through this entry-point group, with modules of the same shape.
 COMMAND_GROUP = "vllm_compat.commands"

@@ -18,7 +18,7 @@ from vllm_compat._static.sources import cache, local
 from vllm_compat._static.sources.indexes import Indexes, configured_indexes, redacted
 from vllm_compat._static.sources.source import Progress, Source, parse_version
 
-__all__ = ["Source", "add_source_options", "open_source", "open_sources"]
+__all__ = ["Source", "add_source_options", "open_source", "open_sources", "published_releases"]
 
 OFFLINE = "VCOMPAT_OFFLINE"
 _PARALLEL = 4
@@ -33,7 +33,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def is_offline(flag: bool) -> bool:
+def _is_offline(flag: bool) -> bool:
     return flag or os.environ.get(OFFLINE, "").strip().lower() not in ("", "0", "false", "no")
 
 
@@ -71,7 +71,7 @@ def open_source(
     if wanted == "installed":
         return local.open_installed(dist)
     indexes = configured_indexes(index_url)
-    source = _published(dist, version, indexes, is_offline(offline), progress or Progress())
+    source = _published(dist, version, indexes, _is_offline(offline), progress or Progress())
     return replace(source, label=f"{dist}=={source.version}") if equals else source
 
 
@@ -93,6 +93,16 @@ def _published(
 
     with IndexClient(indexes) as client:
         return client.fetch(dist, version, progress)
+
+
+def published_releases(dist: str, args: argparse.Namespace) -> list[Version]:
+    """What the configured indexes offer and have not yanked, oldest first."""
+    if _is_offline(args.offline):
+        raise CompatError(f"Working offline, so the releases of {dist} are not known. Go online.")
+    from vllm_compat._static.sources.client import IndexClient
+
+    with IndexClient(configured_indexes(args.index_url)) as client:
+        return client.releases(dist)
 
 
 def open_sources(

@@ -9,9 +9,10 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -84,6 +85,13 @@ class Entry:
             ) from error
         return self.ensure(build, progress)
 
+    def size(self) -> int:
+        total = 0
+        for path in (*self.path.rglob("*"), *self._scratch.rglob("*")):
+            with suppress(FileNotFoundError):  # Another run may be at work there.
+                total += path.stat().st_size if path.is_file() else 0
+        return total
+
     def remove(self, progress: Progress) -> None:
         with self._held(progress):
             self._discard()
@@ -132,4 +140,8 @@ def file_entry(path: Path) -> Entry:
 def entries() -> list[Entry]:
     """Every entry, including what interrupted runs left behind."""
     keys = {path.name for state in ("ready", "partial") for path in folder().glob(f"{state}/*")}
-    return [Entry(key) for key in sorted(keys)]
+    return [Entry(key) for key in sorted(keys, key=_in_natural_order)]
+
+
+def _in_natural_order(key: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), key)

@@ -67,9 +67,11 @@ class Http(requests.Session):
             raise requests.RequestException(error) from None
 
 
-def _login(url: str) -> tuple[bytes, bytes]:
+def _login(url: str) -> tuple[str, str]:
+    """requests encodes these as Latin-1, so the server gets the URL's own bytes."""
     parts = urlsplit(url)
-    return unquote_to_bytes(parts.username or ""), unquote_to_bytes(parts.password or "")
+    user, password = (unquote_to_bytes(part or "") for part in (parts.username, parts.password))
+    return user.decode("latin-1"), password.decode("latin-1")
 
 
 def _system_certificates() -> bool | str:

@@ -1,0 +1,38 @@
+"""``vllm-compat cache``: show or clear the fetched sources."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from vllm_compat._cli._shared import print_json, print_table
+from vllm_compat._static.sources import cache
+from vllm_compat._static.sources.source import Progress, megabytes
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--clear", action="store_true", help="delete every cached source")
+
+
+def run(args: argparse.Namespace) -> int:
+    found = [(entry, entry.load(), entry.size()) for entry in cache.entries()]
+    total = sum(size for _, _, size in found)
+    records = [
+        {"dist": s.dist, "version": s.version, "label": s.label, "path": str(s.root), "bytes": size}
+        for _, s, size in found
+        if s
+    ]
+    if args.clear:
+        for entry, _, _ in found:
+            entry.remove(Progress(sys.stderr))
+    if args.json:
+        key = "removed" if args.clear else "sources"
+        print_json({"folder": str(cache.folder()), "bytes": total, key: records})
+        return 0
+    if records and not args.clear:
+        rows = [(s.dist, s.label, megabytes(size)) for _, s, size in found if s]
+        print_table(("Distribution", "Source", "Size"), rows)
+        print()
+    count = f"{len(records)} source{'s' * (len(records) != 1)}, {megabytes(total)}"
+    print(f"Removed {count}, from" if args.clear else f"{count}, in", cache.folder())
+    return 0
