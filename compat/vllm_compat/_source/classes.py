@@ -10,7 +10,7 @@ from vllm_compat._declare.target import Target
 from vllm_compat._source import foreign
 from vllm_compat._source.lookup import Definition, Lookup, either
 from vllm_compat._source.modules import Module
-from vllm_compat._source.scopes import Scope, Slot, dotted, last_name, strings
+from vllm_compat._source.scopes import Function, Scope, Slot, dotted, last_name, strings
 
 OBJECT = Definition(Target("builtins", ("object",)))
 #: ``config`` is vLLM's own decorator for dataclasses.
@@ -43,7 +43,7 @@ class Classes:
         self._scopes: dict[ast.AST, Scope] = {}
         self.orders: dict[Definition, list[Definition]] = {}
 
-    def scope(self, node: ast.ClassDef) -> Scope:
+    def scope(self, node: ast.ClassDef | Function) -> Scope:
         if node not in self._scopes:
             self._scopes[node] = Scope(node.body)
         return self._scopes[node]

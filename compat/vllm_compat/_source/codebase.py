@@ -55,7 +55,7 @@ class Codebase(Resolver):
         return parameters.arguments_of(self.classes, definition)
 
     def parameters(self, target: Target) -> Sequence[str] | None:
-        lists = []
+        lists: list[list[str]] = []
         for definition in self.resolve(target).definitions:
             if isinstance(definition.node, ast.Assign) and lists:
                 continue  # As in f = cache(f).

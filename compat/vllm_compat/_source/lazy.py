@@ -70,7 +70,7 @@ class Hook:
             for alias in node.names
             if (alias.asname or alias.name) == self._name
         ]
-        texts = strings(self.entry) or [getattr(self.entry, "value", None)]
+        texts: Sequence[object] = strings(self.entry) or [getattr(self.entry, "value", None)]
         if texts and isinstance(texts[0], str):
             path, _, name = texts[0].partition(":")
             where = module.absolute(path.lstrip("."), len(path) - len(path.lstrip(".")))

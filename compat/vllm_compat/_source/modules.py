@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from importlib.util import decode_source, find_spec
 from pathlib import Path
@@ -78,7 +78,7 @@ class Module:
     @cached_property
     def scope(self) -> Scope | None:
         try:
-            return self.tree and Scope(self.tree.body)
+            return Scope(self.tree.body) if self.tree else None
         except RecursionError:
             self.problem = f"{self.file} does not parse: it is nested too deeply"
             return None
@@ -91,15 +91,6 @@ class Module:
 
     def child(self, name: str) -> Module | None:
         return find_in(self.folders, f"{self.name}.{name}")
-
-    def walk(self) -> Iterator[Module]:
-        """This module and all below it."""
-        yield self
-        names = {entry.removesuffix(".py") for folder in self.folders for entry in _list(folder)}
-        for name in sorted(names - {"__init__", "__pycache__"}):
-            child = self.child(name) if name.isidentifier() else None
-            if child and not any(folder.is_symlink() for folder in child.folders):
-                yield from child.walk()
 
     def __repr__(self) -> str:
         return f"<Module {self.name}>"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import builtins
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import foreign, lazy
+from vllm_compat._source import foreign, lazy, parameters
 from vllm_compat._source.classes import Classes
 from vllm_compat._source.lookup import Definition, Lookup, either
 from vllm_compat._source.modules import Module, may_be_built
@@ -94,6 +94,21 @@ class Resolver:
         for name in parts[1:]:
             found = self.attribute(found, name)
         return found
+
+    def meaning(self, module: Module, node: ast.expr, within: Sequence[ast.AST] = ()) -> Lookup:
+        """What ``a.b.c`` means inside these nested functions (outermost first) after import."""
+        parts = dotted(node)
+        for function in reversed(within) if parts else ():
+            if not isinstance(function, Function):
+                continue
+            if slot := self.classes.scope(function).get(parts[0]):
+                found = self._follow(module, Target(module.name, (parts[0],)), slot, None)
+                for name in parts[1:]:
+                    found = self.attribute(found, name)
+                return found
+            if parts[0] in parameters.names(function.args):
+                return Lookup(None, reason=f"'{parts[0]}' is a parameter")
+        return self.evaluate(module, node, None)
 
     def _module_itself(self, name: str) -> Lookup:
         if module := self.module(name):

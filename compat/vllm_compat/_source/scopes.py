@@ -99,6 +99,8 @@ class Scope:
     def __init__(self, body: Sequence[ast.stmt]) -> None:
         #: Names that only type checkers see: under TYPE_CHECKING, or annotated and not assigned.
         self.declared: Names = {}
+        while body and isinstance(body[-1], ast.Raise):  # What came before it is still of interest.
+            body = body[:-1]
         names = self._run(body, {}) or {}
         #: Star imports are held under "*" and their line.
         self.names: Names = names
