@@ -36,12 +36,11 @@ group_options = Patch(
     ),
     remove_when=has_parameter(f"{COORDINATOR}.__init__", "pg_options"),
     upstream="https://github.com/vllm-project/vllm-ascend/pull/3073",
-    when=Gate(f"{options.VARIABLE} is set", options.setting),
+    when=Gate(f"{options.VARIABLE} is set", options.setting) | out_of_tree,
     collective=True,
     parameters=options.setting,
 )
-group_options.wrap(f"{COORDINATOR}.__init__", versions=">=0.6.4")(options.naming_the_group)
-group_options.wrap("torch.distributed:new_group")(options.passing_options)
+group_options.wrap(f"{COORDINATOR}.__init__", versions=">=0.6.4")(options.with_options)
 group_options.probe(f"{__name__}.probes:options_reach_their_group")
 
 

@@ -1,7 +1,4 @@
-"""Backend options for each named group.
-
-GroupCoordinator's constructor notes which group it is making, and torch's new_group reads the note.
-"""
+"""Backend options for each named group, handed to torch while vLLM's own constructor runs."""
 
 from __future__ import annotations
 
@@ -9,9 +6,8 @@ import inspect
 import json
 import logging
 import os
-from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from importlib import import_module
 from typing import Any
@@ -99,17 +95,30 @@ def _keywords(backend: str, options: Options) -> dict[str, Any]:
     return keywords
 
 
-@dataclass
-class _Construction:
-    backend: str
-    #: new_group's extra arguments, for each list of ranks whose device group is not made yet.
-    waiting: dict[tuple[int, ...], dict[str, Any]]
+@contextmanager
+def _passed_to_torch(backend: str, waiting: dict[tuple[int, ...], Options]) -> Iterator[None]:
+    """Give the first new_group for each list of ranks its arguments, and take those off the list.
+
+    The first is the device group. Its twin for the CPU follows, and may have the same backend.
+    torch is changed only for this moment, since torch_npu may want to wrap new_group for good.
+    """
+    dist: Any = import_module("torch.distributed")
+    original = dist.new_group
+
+    def new_group(ranks: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if str(kwargs.get("backend")) == backend:
+            kwargs.update(waiting.pop(tuple(ranks or ()), {}))
+        return original(ranks, *args, **kwargs)
+
+    dist.new_group = new_group
+    try:
+        yield
+    finally:
+        if dist.new_group is new_group:
+            dist.new_group = original
 
 
-_current: ContextVar[_Construction | None] = ContextVar("group construction", default=None)
-
-
-def naming_the_group(original: Function) -> Function:
+def with_options(original: Function) -> Function:
     parse(setting())  # A mistake stops the start, long before the first group is made.
     signature = inspect.signature(original)
 
@@ -118,35 +127,18 @@ def naming_the_group(original: Function) -> Function:
         name = given.get("group_name") or "anonymous"
         table = parse(setting())
         options = {**table.get("*", {}), **table.get(name, {})}
-        backend = str(given["torch_distributed_backend"])
-        waiting = {tuple(r): _keywords(backend, options) for r in given["group_ranks"] if options}
-        token = _current.set(_Construction(backend, waiting))
-        try:
+        if not options:
             original(self, *args, **kwargs)
-        finally:
-            _current.reset(token)
+            return
+        backend = str(given["torch_distributed_backend"])
+        waiting = {tuple(ranks): _keywords(backend, options) for ranks in given["group_ranks"]}
+        with _passed_to_torch(backend, waiting):
+            original(self, *args, **kwargs)
         if waiting:
             raise CompatError(
                 f"{VARIABLE} did not reach group {name!r}, since vLLM made it without new_group. "
                 "Unset VLLM_DISTRIBUTED_USE_SPLIT_GROUP, or give that group no options."
             )
-        if options:
-            _logger.info("vllm-compat: group %s has the options %s", name, options)
+        _logger.info("vllm-compat: group %s has the options %s", name, options)
 
     return __init__
-
-
-def passing_options(original: Function) -> Function:
-    signature = inspect.signature(original)
-
-    def new_group(*args: Any, **kwargs: Any) -> Any:
-        construction = _current.get()
-        if construction is not None and construction.waiting:
-            given = signature.bind(*args, **kwargs).arguments
-            # The device group comes first. Its twin for the CPU may have the same backend.
-            if str(given.get("backend")) == construction.backend:
-                extra = construction.waiting.pop(tuple(given.get("ranks") or ()), {})
-                return original(**{**given, **extra})
-        return original(*args, **kwargs)
-
-    return new_group
