@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
@@ -110,14 +111,22 @@ def open_sources(
 ) -> list[Source]:
     """Open several sources at once, in the order given, with progress on stderr."""
     progress = Progress(sys.stderr)
+    options = {"offline": args.offline, "index_url": args.index_url}
 
-    def one(spec: str) -> Source:
-        return open_source(
-            spec, dist=dist, offline=args.offline, index_url=args.index_url, progress=progress
-        )
-
-    with ThreadPoolExecutor(_PARALLEL) as pool:
+    def fill(spec: str, result: Future[Source]) -> None:
         try:
-            return list(pool.map(one, specs))
-        finally:  # After an error or Ctrl-C, the other downloads must not hold up the exit.
-            progress.cancel()
+            with slots:
+                progress.stop_if_cancelled()
+                result.set_result(open_source(spec, dist=dist, progress=progress, **options))
+        except BaseException as error:
+            result.set_exception(error)
+
+    slots = threading.Semaphore(_PARALLEL)
+    results: list[Future[Source]] = [Future() for _ in specs]
+    for spec, result in zip(specs, results, strict=True):
+        # Not a pool: its threads would hold up Ctrl-C for as long as a server stays silent.
+        threading.Thread(target=fill, args=(spec, result), daemon=True).start()
+    try:
+        return [result.result() for result in results]
+    finally:
+        progress.cancel()

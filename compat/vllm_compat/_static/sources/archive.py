@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import gzip
 import lzma
 import re
@@ -23,6 +24,8 @@ MAX_ARCHIVE_BYTES = 4_000_000_000
 MAX_SOURCE_BYTES = 500_000_000
 MAX_FILE_BYTES = 20_000_000
 MAX_MEMBERS = 200_000
+_MAX_DEPTH = 100
+_MAX_HEADER_BYTES = 1_000_000
 
 _WANTED = re.compile(r"\.py$|(^|/)PKG-INFO$|\.(dist|egg)-info/(METADATA|entry_points\.txt)$")
 _ESCAPES = re.compile(r"^/|^[A-Za-z]:|\\|(^|/)\.\.(/|$)|\x00")
@@ -94,14 +97,18 @@ def _write(name: str, members: Iterable[_Member], into: Path) -> None:
     for member in members:
         path = into / _INSTALLED_AT_TOP.sub("", member.path)
         try:
+            if member.path.count("/") > _MAX_DEPTH:
+                raise OSError(errno.ENAMETOOLONG, "Nested too deeply")
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 if member.open and (content := member.open()):
                     shutil.copyfileobj(content, file)  # Neither format reads past member.size.
-        except (FileExistsError, NotADirectoryError, IsADirectoryError):
+        except OSError as error:
+            if error.errno not in (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG):
+                raise
             raise CompatError(
-                f"Refusing {name}: {shown(member.path)} makes one path both a file and a folder. "
-                "Get or build it again."
+                f"Refusing {name}: {shown(member.path)} cannot be a file's path "
+                f"({error.strerror}). Get or build it again."
             ) from None
 
 
@@ -118,6 +125,8 @@ def _unzip(
             )
             for info in infos
         ]
+        if infos and infos[0].header_offset < 0:
+            raise zipfile.BadZipFile("a member starts before the archive")
         wanted = list(_wanted(name, members))
         if prefetch:
             paths = {member.path for member in wanted}
@@ -127,13 +136,19 @@ def _unzip(
 
 
 def _untar(file: IO[bytes], name: str, into: Path) -> None:
-    with gzip.GzipFile(fileobj=file) as plain, tarfile.open(fileobj=plain, mode="r|") as tar:
+    class Guarded(gzip.GzipFile):
+        def read(self, size: int | None = -1) -> bytes:
+            # tarfile takes a long-name header into memory in one read, whatever size it claims.
+            _limit(name, "a header", size or 0, _MAX_HEADER_BYTES)
+            return super().read(size)
+
+    with Guarded(fileobj=file) as plain, tarfile.open(fileobj=plain, mode="r:") as tar:
         members = (
             _Member(info.name, info.size, partial(tar.extractfile, info) if info.isreg() else None)
             for info in tar
         )
         _write(name, _wanted(name, members), into)
-        plain.read(1 << 20)  # The checksum comes after the padding, and tarfile stops short of it.
+        plain.read(_MAX_HEADER_BYTES)  # tarfile stops short of the padding and the checksum.
 
 
 def extract(

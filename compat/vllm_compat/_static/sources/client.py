@@ -109,8 +109,8 @@ class IndexClient:
         where = ", ".join(redacted(_address(index)) for index in self._urls)
         if not (known and version):
             return CompatError(
-                f"There is no distribution called {dist} on {where}. Check the name, pass "
-                "--index-url, or give a path."
+                f"There is no distribution called {dist} on {where}. Check the name and your "
+                "access, pass --index-url, or give a path."
             )
         place = bisect.bisect(known, version)
         nearest = ", ".join(map(str, known[max(0, place - 2) : place + 2]))
@@ -146,7 +146,8 @@ class IndexClient:
 
     def _page(self, url: str) -> tuple[bytes, str]:
         with self._http.open(url, {"Accept": pypi_simple.ACCEPT_JSON_PREFERRED}) as response:
-            if response.status_code == 404:
+            # An extra index on object storage, such as PyTorch's, says 403 for what it lacks.
+            if response.status_code == 404 or (response.status_code == 403 and self._urls[1:]):
                 return b"", url
             response.raise_for_status()
             content = bytearray()

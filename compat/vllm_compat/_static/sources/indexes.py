@@ -57,6 +57,8 @@ def _checked(url: str) -> str:
         return Path(url).expanduser().resolve().as_uri()
     try:
         parts = urlsplit(url)
+        if parts.scheme != "file" and re.search(r"\s", url):
+            raise ValueError
         if parts.scheme == "file" or (
             parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         ):

@@ -30,7 +30,11 @@ def describe(folder: Path, dist: str, label: str) -> Source:
         (dist,) = published
         package = package_of(dist)
     root = _import_root(folder, package)
-    return Source(root, dist, published.get(dist) or _written_version(root / package), label)
+    # A wheel's metadata is what pip reports. In a checkout, an egg-info can be long out of date.
+    versions = [published.get(dist), _written_version(root / package)]
+    if not any(folder.glob("*.dist-info")):
+        versions.reverse()
+    return Source(root, dist, versions[0] or versions[1], label)
 
 
 def _import_root(folder: Path, package: str) -> Path:

@@ -47,21 +47,26 @@ class Progress:
 
     def __init__(self, stream: TextIO | None = None) -> None:
         self._stream = stream
-        self._cancelled = threading.Event()
+        self._cancelled = False
+        self._writing = threading.Lock()
         self._last = time.monotonic()
 
     def say(self, message: str) -> None:
         self._last = time.monotonic()
-        if self._stream:
-            self._stream.write(f"{message}\n")
-            self._stream.flush()
+        with self._writing:
+            if self._stream and not self._cancelled:
+                print(message, file=self._stream, flush=True)
 
     def tick(self, message: str) -> None:
         """Report on long work now and then, and stop it once it is cancelled."""
-        if self._cancelled.is_set():
-            raise CancelledError
+        self.stop_if_cancelled()
         if time.monotonic() - self._last > _SECONDS_BETWEEN_REPORTS:
             self.say(message)
 
     def cancel(self) -> None:
-        self._cancelled.set()
+        with self._writing:  # A daemon thread that is printing at exit aborts the interpreter.
+            self._cancelled = True
+
+    def stop_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise CancelledError

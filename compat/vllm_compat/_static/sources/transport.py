@@ -115,6 +115,8 @@ def _explained(error: requests.RequestException) -> str:
         return f"{cause}. Nothing was kept; try again."
     if isinstance(error, requests.exceptions.InvalidURL):
         return "its URL or the proxy's is malformed. Correct it."
+    if type(error) is requests.RequestException:
+        return f"{redacted(str(error))}. Check the certificate and proxy settings."
     reason: BaseException = error
     while deeper := reason.__cause__ or reason.__context__:
         reason = deeper
