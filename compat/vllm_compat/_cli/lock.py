@@ -1,0 +1,61 @@
+"""``vllm-compat lock``"""
+
+from __future__ import annotations
+
+import argparse
+
+from vllm_compat._cli._shared import add_pack_option, packs_of, print_json
+from vllm_compat._errors import CompatError
+from vllm_compat._static.check.columns import add_release_options, columns_of, distributions
+from vllm_compat._static.check.locking import make_lock, write_lock
+from vllm_compat._static.check.run import lock_of
+from vllm_compat._static.render import plain
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "--vllm and --with add releases to the lock or renew them. --matrix, the default, "
+        "writes it afresh."
+    )
+    add_release_options(parser)
+    add_pack_option(parser)
+    parser.add_argument(
+        "--check", action="store_true", help="write nothing, and exit with 1 if a lock would change"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    args.matrix = args.matrix or not (args.vllm or args.others)
+    packs = {}
+    for pack in packs_of(args):
+        if pack.patches and pack.lock_path is None:
+            raise CompatError(f"The pack {pack.name} has no file to put a lock beside.")
+        if pack.patches and pack.lock_path:
+            packs[pack.lock_path] = (pack, lock_of(pack))
+    if not packs:
+        raise CompatError(
+            "The packs hold no patch. Name the module that declares them with --pack."
+        )
+    wanted = distributions([patch for pack, _ in packs.values() for patch in pack.patches])
+    columns = columns_of(args, wanted)
+    # All are made before any is written, so that an error leaves every file as it was.
+    locks = {
+        path: make_lock(pack, columns, None if args.matrix else old)
+        for path, (pack, old) in packs.items()
+    }
+    results = []
+    for path, lock in locks.items():
+        pack, old = packs[path]
+        changed = old is None or old.text() != lock.text()
+        if changed and not args.check:
+            write_lock(path, lock)
+        state = ("out of date" if args.check else "written") if changed else "up to date"
+        results.append(
+            {"pack": pack.name, "path": str(path), "state": state, "releases": lock.locked}
+        )
+        if not args.json:
+            counts = ", ".join(f"{len(some)} of {dist}" for dist, some in lock.locked.items())
+            print(plain(f"{path}: {state} (releases: {counts or 'none'})"))
+    if args.json:
+        print_json({"locks": results})
+    return int(any(result["state"] == "out of date" for result in results))

@@ -1,0 +1,1 @@
+"""Judging declared patches against releases, and locking them."""
