@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 
 from vllm_compat._errors import PatchError, shown
 
+#: Our name among vLLM's plugins.
+PLUGIN = "vllm_compat"
 PREFIX = "VCOMPAT_"
 DISABLE = "VCOMPAT_DISABLE"
 ENABLE = "VCOMPAT_ENABLE"
@@ -14,6 +16,7 @@ PACKS = "VCOMPAT_PACKS"
 VLLM_VERSION = "VCOMPAT_VLLM_VERSION"
 ON_ERROR = "VCOMPAT_ON_ERROR"
 STATE_DIR = "VCOMPAT_STATE_DIR"
+VARIABLES = (DISABLE, ENABLE, PACKS, VLLM_VERSION, ON_ERROR, STATE_DIR)
 
 
 def words(variable: str) -> list[str]:
@@ -38,3 +41,8 @@ def warn_only() -> bool:
     if value not in ("", "raise", "warn"):
         raise PatchError(f"{ON_ERROR} is {shown(value)}. Set it to 'raise' or 'warn'.")
     return value == "warn"
+
+
+def vllm_loads_us() -> bool:
+    """Whether VLLM_PLUGINS admits us. vLLM splits it at commas and strips nothing."""
+    return PLUGIN in os.environ.get("VLLM_PLUGINS", PLUGIN).split(",")

@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from vllm_compat._declare.gates import is_importing
+from vllm_compat._declare.gates import is_importing, spec_of
 from vllm_compat._declare.patch import Variant
 from vllm_compat._runtime.owners import foreign_owner
 from vllm_compat._runtime.slot import Slot, locate, lookup
@@ -23,6 +23,8 @@ class PatchStatus:
     warnings: tuple[str, ...] = ()
     #: It was in place, and something else has since taken the symbol. The state is `superseded`.
     overwritten: bool = False
+    #: It is `pending` although its module is loaded, and will stay so.
+    missed: bool = False
 
     def as_dict(self) -> dict[str, Any]:
         return {**asdict(self), "warnings": list(self.warnings)}
@@ -59,18 +61,21 @@ class Binding:
         loaded = module in sys.modules and not is_importing(module)
         return bool(self.slot and loaded and self.current() is not self.slot.installed)
 
-    def why_waiting(self) -> str:
+    def how_missed(self) -> str | None:
+        """How its module was loaded without the hook firing, if it was."""
         module = self.variant.target.module
-        if self.deferred:
-            return self.deferred
-        if getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "") == module:
-            return f"{module} runs as __main__, where it cannot be patched: import it instead"
-        if module in sys.modules and not is_importing(module) and self.busy is None:
+        if self.in_place or self.deferred or self.busy:
+            return None
+        if module in sys.modules and not is_importing(module):
+            if getattr(spec_of(module), "_vcompat_hooked", False):
+                return None
             return (
-                f"{module} is already imported, but by a route that bypasses import hooks: "
+                f"{module} is already imported, by a route that bypasses import hooks: "
                 "call vllm_compat.apply() again after that import"
             )
-        return f"waiting for the import of {module}"
+        if getattr(spec_of("__main__"), "name", None) == module:
+            return f"{module} runs as __main__, where it cannot be patched: import it instead"
+        return None
 
 
 @dataclass(eq=False)
@@ -105,9 +110,9 @@ class Entry:
         return self.ended is None or self.ended[0] in ("failed", "superseded")
 
     def status(self) -> PatchStatus:
-        def record(state: State, reason: str, overwritten: bool = False) -> PatchStatus:
+        def record(state: State, reason: str, **flags: bool) -> PatchStatus:
             patch_id = self.selection.patch.id
-            return PatchStatus(patch_id, state, reason, tuple(self.warnings), overwritten)
+            return PatchStatus(patch_id, state, reason, tuple(self.warnings), **flags)
 
         if self.ended:
             return record(*self.ended)
@@ -116,8 +121,17 @@ class Entry:
             if binding.busy is None and binding.is_displaced():
                 target = binding.variant.target
                 owner = foreign_owner(binding.current(), target.module) or "something else"
-                return record("superseded", f"{target} was overwritten by {owner}", True)
-        waiting = dict.fromkeys(b.why_waiting() for b in self.bindings if not b.in_place)
+                return record(
+                    "superseded", f"{target} was overwritten by {owner}", overwritten=True
+                )
+        for binding in self.bindings:
+            if how := binding.how_missed():
+                return record("pending", how, missed=True)
+        waiting = dict.fromkeys(
+            binding.deferred or f"waiting for the import of {binding.variant.target.module}"
+            for binding in self.bindings
+            if not binding.in_place
+        )
         if not waiting:
             return record("active", "in place")
         progress = [f"{len(placed)} of {len(self.bindings)} targets in place"] if placed else []

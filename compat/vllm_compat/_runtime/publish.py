@@ -88,7 +88,8 @@ class Identity:
             module = getattr(frame.f_globals.get("__spec__"), "name", "")
             role = next((role for at, role in _ROLES.items() if module.startswith(at)), None)
             if role:
-                if role not in self.roles:
+                # A library's driver loads plugins again from helpers that servers also use.
+                if role not in self.roles and not (role == "API server" and self.roles):
                     self.roles.append(role)
                 if engine := getattr(frame.f_locals.get("vllm_config"), "instance_id", None):
                     self.engines.add(str(engine))

@@ -201,6 +201,9 @@ def plugins_loading() -> None:
     if session and not identity.announced:
         identity.announced = True
         log.announce(session.summary())
+        for record in session.status():
+            if record.missed:
+                log.warn(f"Patch {record.id} is not applied: {record.reason}.")
 
 
 def apply() -> list[PatchStatus]:
@@ -209,6 +212,11 @@ def apply() -> list[PatchStatus]:
     Calling it again changes nothing, unless the VCOMPAT_ settings have changed. Raises `PatchError`
     if a patch should apply and cannot.
     """
+    if _current is None and not _settings.vllm_loads_us():
+        log.warn(
+            f"VLLM_PLUGINS leaves out {_settings.PLUGIN}, so processes that this one does not start "
+            "itself, such as Ray workers, will run unpatched. Add it, with no space after the comma."
+        )
     session = _go_live(all_gates=False)
     return session.status() if session else []
 

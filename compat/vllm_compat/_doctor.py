@@ -1,0 +1,244 @@
+"""What is wrong with this installation. Imports neither vLLM nor torch, which may be the trouble."""
+
+from __future__ import annotations
+
+import ctypes.util
+import difflib
+import json
+import os
+import platform
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+from vllm_compat import _fleet, _settings
+from vllm_compat._declare.versions import VLLM
+from vllm_compat._errors import CompatError
+from vllm_compat._installation import Found, from_metadata
+from vllm_compat._matrix import Release, load_matrix
+from vllm_compat._packs import Pack, load_pack, pack_names, without_repeats
+from vllm_compat._runtime.guards import changes_capability
+from vllm_compat._selection import OVERRIDE, Selection, Subject, select
+
+_STACK = ("vllm-compat", VLLM, "torch", "triton", "torch-npu", "vllm-ascend", "vllm-omni", "ray")
+#: Code that is running, or has run, when vLLM loads general plugins.
+_BEFORE_PLUGINS = (
+    "vllm.engine.arg_utils:*EngineArgs.__post_init__",
+    "vllm.engine.arg_utils:*EngineArgs.add_cli_args",
+    "vllm.entrypoints.cli.main:*",
+    "vllm.entrypoints.llm:LLM.__init__",
+    "vllm.env_override:*",
+    "vllm.platforms:*",
+    "vllm.plugins:*",
+    "vllm.v1.engine.core:*EngineCore*.__init__",
+    "vllm.v1.engine.core:*.run_engine_core",
+    "vllm.v1.executor.multiproc_executor:WorkerProc.__init__",
+    "vllm.v1.executor.multiproc_executor:WorkerProc.worker_main",
+    "vllm.*worker_base:WorkerWrapperBase.__init__",
+    "vllm.*worker_base:WorkerWrapperBase.init_worker",
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    cause: str
+    fix: str
+
+
+def facts() -> dict[str, str | None]:
+    """Versions, and only those variables that steer patching: nothing here is a secret."""
+    steering = (*_settings.VARIABLES, "VLLM_PLUGINS", "VLLM_TARGET_DEVICE", "TRITON_INTERPRET")
+    return {
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        **{name: from_metadata(name).version for name in _STACK},
+        **{name: os.environ[name] for name in steering if name in os.environ},
+    }
+
+
+def _installed_at() -> Path:
+    distribution = metadata.distribution(VLLM)
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+    if origin.get("dir_info", {}).get("editable"):
+        return Path(unquote(urlparse(origin["url"]).path)).resolve()
+    return Path(str(distribution.locate_file(VLLM))).resolve()
+
+
+def _shadows() -> Iterator[Finding]:
+    if not from_metadata(VLLM).present:
+        return
+    home, spec = _installed_at(), find_spec(VLLM)
+    loaded = list(spec.submodule_search_locations or [spec.origin or ""])[:1] if spec else []
+    # This command does not look in the current folder, but `python -m` and scripts there do.
+    local = [path for path in ("vllm.py", "vllm/__init__.py") if os.path.exists(path)]
+    for path in dict.fromkeys(
+        Path(p.removesuffix("/__init__.py")).resolve() for p in loaded + local
+    ):
+        if not path.is_relative_to(home):
+            yield Finding(
+                "vllm",
+                f"{path} shadows the installed vLLM in {home}",
+                "Rename it, take it off PYTHONPATH, or start Python from another folder.",
+            )
+
+
+def _vllm(found: Found, tracked: Release | None) -> Iterator[Finding]:
+    if not found.present or find_spec(VLLM) is None:
+        fix = "Install your platform's build, or the pinned release: pip install '.[vllm]'"
+        yield Finding("vllm", "vLLM is not installed for this Python", fix)
+    elif found.release is None:
+        cause = f"vLLM's version ({found.version or 'none'}) is unknown, as in a clone without tags"
+        yield Finding("vllm", cause, f"{OVERRIDE}.")
+    elif tracked is None:
+        yield Finding(
+            "vllm",
+            f"vLLM {found.version} is not tracked, so patches are matched by fingerprint",
+            f"Run 'vllm-compat check --vllm installed'. {OVERRIDE} to choose by range.",
+        )
+    yield from _shadows()
+
+
+def _plugins() -> Iterator[Finding]:
+    if not _settings.vllm_loads_us():
+        names = dict.fromkeys([*_settings.words("VLLM_PLUGINS"), _settings.PLUGIN])
+        yield Finding(
+            "plugins",
+            f"VLLM_PLUGINS leaves out {_settings.PLUGIN} (spaces count), so vLLM will not load it",
+            f"Set VLLM_PLUGINS={','.join(names)}",
+        )
+
+
+def _has_cann() -> bool:
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    on_path = any(Path(folder, "libascendcl.so").exists() for folder in folders if folder)
+    return on_path or ctypes.util.find_library("ascendcl") is not None
+
+
+def _stack(tracked: Release | None) -> Iterator[Finding]:
+    have = {name: from_metadata(name) for name in ("torch", "torch-npu", "vllm-ascend")}
+    on_ascend = have["torch-npu"].present or have["vllm-ascend"].present
+    expected: dict[str, tuple[str | None, str]] = {}
+    if tracked and on_ascend:
+        stack = f"the Ascend stack for vLLM {tracked.vllm}"
+        expected["torch"] = tracked.ascend_torch, stack
+        expected["torch-npu"] = tracked.torch_npu, stack
+        expected["vllm-ascend"] = tracked.vllm_ascend, stack
+    elif tracked:
+        expected["torch"] = tracked.torch, f"vLLM {tracked.vllm}"
+    if have["torch"].present and not expected.get("torch-npu", (None,))[0]:
+        expected["torch-npu"] = have["torch"].version, "the installed torch"
+    for name, (version, source) in expected.items():
+        wanted = Found(version, source).release
+        if have[name].present and wanted and have[name].release != wanted:
+            cause = f"{name} is {have[name].version}, but {source} goes with {version}"
+            yield Finding("stack", cause, f"Install {name} {wanted}; see 'vllm-compat matrix'.")
+    autoloads = os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD") != "0"
+    if have["torch-npu"].present and autoloads and not _has_cann():
+        yield Finding(
+            "cann",
+            "torch_npu is installed but CANN's libraries are not found, so 'import torch' fails",
+            "Source CANN's set_env.sh, or set TORCH_DEVICE_BACKEND_AUTOLOAD=0 to go without an NPU.",
+        )
+
+
+def _did_you_mean(word: str, choices: Sequence[str], otherwise: str, cutoff: float = 0.6) -> str:
+    similar = difflib.get_close_matches(word, choices, n=1, cutoff=cutoff)
+    return f"Did you mean {similar[0]}?" if similar else otherwise
+
+
+def _variables(ids: Sequence[str]) -> Iterator[Finding]:
+    for variable in (_settings.DISABLE, _settings.ENABLE):
+        for pattern in _settings.words(variable):
+            if pattern.lower() != "all" and not any(_settings.matches(pattern, i) for i in ids):
+                fix = _did_you_mean(pattern, ids, "'vllm-compat list' shows the ids.")
+                yield Finding("settings", f"{variable} names {pattern}, which is no patch", fix)
+    for name in sorted(os.environ):
+        # Packs have variables of their own, so only a near miss counts.
+        if name.startswith(("VCOMPAT", "VLLM_COMPAT")) and name not in _settings.VARIABLES:
+            spelled = name.replace("VLLM_COMPAT", "VCOMPAT")
+            if fix := _did_you_mean(spelled, _settings.VARIABLES, "", cutoff=0.85):
+                yield Finding("settings", f"{name} is not a setting", fix)
+    try:
+        _settings.warn_only()
+    except CompatError as error:
+        yield _from_error("settings", error)
+
+
+def _from_error(check: str, error: object) -> Finding:
+    """Our errors give the cause and then, in their last sentence, the way out."""
+    cause, _, fix = str(error).rpartition(". ")
+    return Finding(check, cause, fix)
+
+
+def _patches(selections: Sequence[Selection]) -> Iterator[Finding]:
+    for selection in selections:
+        if selection.state == "failed":
+            yield _from_error("patch", selection.reason)
+        for variant in selection.variants:
+            about = f"{selection.patch.id} targets {variant.target}"
+            if any(fnmatchcase(str(variant.target), pattern) for pattern in _BEFORE_PLUGINS):
+                yield Finding(
+                    "too-early",
+                    f"{about}, which runs before vLLM loads plugins",
+                    "Import vllm_compat.auto before vLLM in the launching script, or patch "
+                    "something that the target calls later.",
+                )
+            if changes_capability(variant.target):
+                fix = "Delete the modelinfos folder in VLLM_CACHE_ROOT when toggling the patch."
+                yield Finding("model-cache", f"{about}, a flag that vLLM caches on disk", fix)
+
+
+def _running() -> Iterator[Finding]:
+    processes = _fleet.live_processes()
+    for problem in _fleet.problems(processes):
+        yield Finding("running", problem, "See 'vllm-compat status -v', and restart once fixed.")
+    for process in processes:
+        name = _fleet.name_of(process)
+        for warning in process["warnings"]:
+            if ". " in warning:
+                yield _from_error("running", f"{name}: {warning}.")
+        for patch in process["patches"]:
+            if patch.get("missed"):
+                cause, _, fix = patch["reason"].rpartition(": ")
+                yield Finding("pending", f"{name}: {patch['id']} is pending: {cause}", f"{fix}.")
+
+
+def _compile_cache(config: str | None) -> Iterator[Finding]:
+    try:
+        folder = json.loads(config or "{}").get("cache_dir")
+    except (ValueError, AttributeError):
+        raise CompatError(
+            "--compilation-config takes a JSON object, as vLLM's flag does."
+        ) from None
+    if folder:
+        yield Finding(
+            "compile-cache",
+            f"the explicit cache_dir {folder} bypasses the cache key, so it outlives patch changes",
+            "Leave cache_dir unset and move the cache with VLLM_CACHE_ROOT.",
+        )
+
+
+def examine(compilation_config: str | None = None) -> list[Finding]:
+    findings = [*_compile_cache(compilation_config), *_plugins()]
+    packs: list[Pack] = []
+    for name in pack_names():
+        try:
+            packs = without_repeats([*packs, load_pack(name)])
+        except CompatError as error:
+            findings.append(_from_error("pack", error))
+    findings += _variables([patch.id for pack in packs for patch in pack.patches])
+    try:
+        subject = Subject()
+        found = subject.found(VLLM)
+    except CompatError as error:
+        findings += [_from_error("settings", error), *_stack(None)]
+    else:
+        releases = load_matrix().releases
+        tracked = next((r for r in releases if Found(r.vllm, "").release == found.release), None)
+        findings += [*_vllm(found, tracked), *_stack(tracked), *_patches(select(packs, subject))]
+    return [*findings, *_running()]
