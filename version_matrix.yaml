@@ -13,6 +13,9 @@ releases:
     python: ">=3.9"
     torch: "2.5.1"
     resolve_as_of: "2024-11-22"
+    # outlines needs it. Its releases of that time are gone, and the name was taken again in 2025.
+    without: [pyairports]
+    requires: [setuptools]  # Its Triton imports this without asking for it.
   - vllm: "0.7.2"
     tier: static
     python: ">=3.9"

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,11 @@ class Release:
     ascend_torch: str | None = None
     torch_npu: str | None = None
     cann: str | None = None
-    #: For its test environment: the last day of uploads to use, and further requirements.
+    #: For its test environment: the last day of uploads to use, further requirements, and
+    #: dependencies to leave out.
     resolve_as_of: str | None = None
     requires: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()
     #: The first and last line of its entry, counted from 1.
     lines: tuple[int, int] = field(default=(0, 0), compare=False, repr=False)
 
@@ -132,6 +135,9 @@ def _compose(text: str) -> yaml.Node:
                 raise _Mistake(event, "aliases are not supported. Write the value out.")
         node: yaml.Node | None = yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
+        if odd := re.search(r"^ *(\t)|^[^#\n]*(\xa0)", text, re.MULTILINE):
+            what = "tab" if odd[1] else "no-break space"
+            raise _Mistake(text.count("\n", 0, odd.start()), f"use spaces, not a {what}.") from None
         start = error.context_mark
         context = f" ({error.context} that starts on line {start.line + 1})" if start else ""
         line = error.problem_mark.line if error.problem_mark else 0
@@ -215,6 +221,10 @@ _RELEASE_KEYS: dict[str, Callable[[yaml.Node], Any]] = {
     "requires": lambda node: tuple(
         _scalar(item, "a requirement such as numpy<2", Requirement)
         for item in _items(node, "requirements")
+    ),
+    "without": lambda node: tuple(
+        _scalar(item, "a distribution's name", partial(canonicalize_name, validate=True))
+        for item in _items(node, "names")
     ),
 }
 

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-_TOOLS = ("uv>=0.8", "packaging>=23", "PyYAML>=6")
+_TOOLS = ("uv>=0.10", "packaging>=23", "PyYAML>=6")
 _READ_MATRIX = """
 import dataclasses, json, sys
 from vllm_compat._matrix import CompatError, load_matrix
@@ -111,6 +111,10 @@ def _recipe(name: str) -> tuple[str, list[list[str]]]:
     entry = next((r for r in matrix()["releases"] if r["vllm"] == name), {})
     python = entry.get("python") or sys.executable
     vllm = [f"vllm=={name}", *entry.get("requires", ())]
+    if entry.get("without"):
+        excludes = home() / f"{name}.without"
+        excludes.write_text("\n".join(entry["without"]))
+        vllm += ["--excludes", str(excludes)]
     if not entry.get("resolve_as_of"):
         return python, [[*project, "test", *vllm]]
     # Old releases leave their dependencies unbounded, and break on today's. The second step keeps
