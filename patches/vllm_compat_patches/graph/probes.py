@@ -62,15 +62,14 @@ def _asks_for_uniform(step: Callable[[], object]) -> bool:
 
 def uniform_decode_capture() -> None:
     with preparing("vllm-omni's NPU runner"):
-        import numpy as np
         import torch
         from vllm_omni.platforms.npu.worker import npu_ar_model_runner as omni
 
-        computed = np.zeros(1, dtype=np.int32)
+        computed = torch.zeros(1, dtype=torch.int32).numpy()
         runner = object.__new__(omni.NPUARModelRunner)
         vars(runner).update(
             has_talker_mtp=True,
-            talker_mtp=object.__new__(omni.ACLGraphWrapper),
+            talker_mtp=omni.ACLGraphWrapper.__new__(omni.ACLGraphWrapper),
             device=torch.device(current_platform().device_type),
             compilation_config=SimpleNamespace(
                 cudagraph_capture_sizes=[1], cudagraph_num_of_warmups=0
@@ -91,7 +90,7 @@ def uniform_decode_capture() -> None:
             runner._determine_batch_execution_and_padding,
             num_tokens=1,
             num_reqs=1,
-            num_scheduled_tokens_np=np.ones(1, dtype=np.int32),
+            num_scheduled_tokens_np=torch.ones(1, dtype=torch.int32).numpy(),
             max_num_scheduled_tokens=1,
             use_cascade_attn=False,
         )

@@ -43,7 +43,7 @@ class DefaultKey:
         return "PrivateUse1" if _needs_private_key(platform) else self._fallback
 
 
-def _heirs(parent: type) -> Iterator[type]:
+def _heirs(parent: Any) -> Iterator[type]:
     """The classes that take their dispatch key from `parent`."""
     for child in parent.__subclasses__():
         if "dispatch_key" not in vars(child):
@@ -52,6 +52,7 @@ def _heirs(parent: type) -> Iterator[type]:
 
 
 def inherits_wrong_key() -> bool:
-    base = sys.modules["vllm.platforms.interface"].Platform
+    """Asked again the moment vLLM has chosen its platform, so before anything reads the key."""
     platform = current_platform()
+    base = sys.modules["vllm.platforms.interface"].Platform
     return type(platform) in _heirs(base) and _needs_private_key(platform)

@@ -28,7 +28,7 @@ def can_fuse(heads: Tensor, is_neox: bool) -> bool:
     count, width = heads.shape[-2:]
     if heads.dtype not in _DTYPES or heads.numel() == 0 or count > _MAX_HEADS:
         return False
-    return (is_neox and width == _JIT_WIDTH) or (width <= _MAX_WIDTH and _has_binary_kernel())
+    return bool((is_neox and width == _JIT_WIDTH) or (width <= _MAX_WIDTH and _has_binary_kernel()))
 
 
 def rotated(heads: Tensor, cos: Tensor, sin: Tensor, is_neox: bool) -> Tensor:
