@@ -240,9 +240,9 @@ import torch
 from torch.distributed import all_reduce
 import {ASCEND}
 
-print(*(record.state for record in vllm_compat.status() if record.id == {PATCH!r}))
 store = torch.distributed.HashStore()
 torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+print(*(record.state for record in vllm_compat.status() if record.id == {PATCH!r}))
 for function in (all_reduce, torch.distributed.all_reduce):
     print(function(torch.tensor([1]), torch.distributed.ReduceOp.MIN))
 print("vllm" in sys.modules)
