@@ -1,4 +1,4 @@
-"""What is wrong with this installation. Imports neither vLLM nor torch, which may be the trouble."""
+"""What is wrong with this installation. Imports neither vLLM nor torch: either may be broken."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ def _stack(tracked: Release | None) -> Iterator[Finding]:
         yield Finding(
             "cann",
             "torch_npu is installed but CANN's libraries are not found, so 'import torch' fails",
-            "Source CANN's set_env.sh, or set TORCH_DEVICE_BACKEND_AUTOLOAD=0 to go without an NPU.",
+            "Source CANN's set_env.sh, or with no NPU set TORCH_DEVICE_BACKEND_AUTOLOAD=0.",
         )
 
 

@@ -214,8 +214,8 @@ def apply() -> list[PatchStatus]:
     """
     if _current is None and not _settings.vllm_loads_us():
         log.warn(
-            f"VLLM_PLUGINS leaves out {_settings.PLUGIN}, so processes that this one does not start "
-            "itself, such as Ray workers, will run unpatched. Add it, with no space after the comma."
+            f"VLLM_PLUGINS leaves out {_settings.PLUGIN}, so processes that are started elsewhere, "
+            "such as Ray workers, will run unpatched. Add it, with no space after the comma."
         )
     session = _go_live(all_gates=False)
     return session.status() if session else []
