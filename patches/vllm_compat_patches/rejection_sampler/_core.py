@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._vocabulary import BLOCK, Probabilities, mass_by_block, tokens_of
+from ._vocabulary import BLOCK, Probabilities, sum_by_block, tokens_of
 
 PADDING = -1
 
@@ -128,10 +128,8 @@ def _recover(
         holder = refused.clamp(0, target.vocab - 1) // BLOCK
         residual = plain.scatter(1, holder, weights(holder)[0].sum(1, keepdim=True))
     else:
-        residual = mass_by_block(
-            target.vocab,
-            lambda slab: target.over(position, slab).sub_(draft.over(position, slab)).clamp_(min=0),
-        )
+        pairs = zip(target.slabs(position), draft.slabs(position), strict=True)
+        residual = sum_by_block(p.sub_(q).clamp_(min=0) for p, q in pairs)
     block = _choose(residual, plain, no_draft, uniform[:, :1])
     return block * BLOCK + _choose(*weights(block), no_draft, uniform[:, 1:])
 

@@ -6,37 +6,17 @@ only that block again. This keeps cumulative sums short, so that float32 is enou
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
 
 #: Tokens in a block. It must not depend on the batch, or a seeded request would.
 BLOCK = 256
-#: A pass works on this many slabs of the vocabulary in turn, which bounds its float32 copies.
+#: A pass takes the vocabulary in this many slabs, which bounds its float32 workspace.
 _SLABS = 8
 _LOWEST = torch.finfo(torch.float32).min
-
-
-def slabs(vocab: int, count: int = _SLABS) -> Iterator[slice]:
-    """At most `count` runs of whole blocks, then the short last block if there is one."""
-    whole = vocab - vocab % BLOCK
-    width = (vocab // (BLOCK * count) + 1) * BLOCK
-    for start in range(0, whole, width):
-        yield slice(start, min(start + width, whole))
-    if whole < vocab:
-        yield slice(whole, vocab)
-
-
-def blocked(slab: Tensor) -> Tensor:
-    """View [rows, tokens] as [rows, blocks, tokens in a block]."""
-    width = min(BLOCK, slab.shape[1])
-    return slab.unflatten(1, (slab.shape[1] // width, width))
-
-
-def tokens_of(block: Tensor) -> Tensor:
-    """The token ids of one block for each row. The last block's may pass the vocabulary's end."""
-    return block * BLOCK + torch.arange(BLOCK, device=block.device)
 
 
 class Probabilities:
@@ -47,38 +27,57 @@ class Probabilities:
     """
 
     def __init__(self, table: Tensor, index: Tensor | None = None) -> None:
-        self.table, self.index = table, index
-        self.vocab = table.shape[1]
+        self._table, self._index = table, index
+        self.vocab: int = table.shape[1]
 
     def at(self, positions: Tensor, tokens: Tensor) -> Tensor:
         """The float32 probabilities of `tokens`; zero for those outside the vocabulary."""
         inside = tokens.clamp(0, self.vocab - 1)
-        values = self.table[self._rows(positions), inside].float()
+        values = self._table[self._rows(positions), inside].float()
         return self._normalise(values, positions).masked_fill_(inside != tokens, 0)
 
-    def over(self, positions: Tensor, slab: slice) -> Tensor:
-        """A new float32 tensor with the probabilities of a run of tokens."""
-        values = self.table[:, slab].index_select(0, self._rows(positions[:, 0])).float()
-        return self._normalise(values, positions)
+    def slabs(self, positions: Tensor) -> Iterator[Tensor]:
+        """All probabilities, a slab at a time. Each may be changed, and the next overwrites it."""
+        for values, _ in self._load(self._rows(positions[:, 0])):
+            yield self._normalise(values, positions)
 
     def block_mass(self, positions: Tensor) -> Tensor:
         """The probability of each block."""
-        return mass_by_block(self.vocab, lambda slab: self.over(positions, slab))
+        return sum_by_block(self.slabs(positions))
 
     def argmax(self) -> Tensor:
         """What `table.argmax(1)` gives, ties and NaN included, at the cost of the cheaper amax."""
         block = self._block_maxima().argmax(1, keepdim=True)
         tokens = tokens_of(block).clamp_(max=self.vocab - 1)
-        return block[:, 0] * BLOCK + self.table.gather(1, tokens).argmax(1)
+        return block[:, 0] * BLOCK + self._table.gather(1, tokens).argmax(1)
 
     def _block_maxima(self) -> Tensor:
-        return torch.cat([blocked(self.table[:, s]).amax(2) for s in slabs(self.vocab, 1)], 1)
+        return torch.cat([_blocked(self._table[:, s]).amax(2) for s in _spans(self.vocab, 1)], 1)
 
     def _rows(self, positions: Tensor) -> Tensor:
-        return positions if self.index is None else self.index[positions]
+        return positions if self._index is None else self._index[positions]
 
     def _normalise(self, values: Tensor, positions: Tensor) -> Tensor:
         return values
+
+    def _load(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each slab in float32, and a workspace of its shape.
+
+        The slab is the workspace itself, except that all rows of a float32 table are read in
+        place. One workspace serves the whole pass: on a CPU, fresh pages cost more than the sums.
+        """
+        table = self._table
+        height = (table if rows is None else rows).shape[0]
+        spans = _spans(self.vocab, _SLABS)
+        workspace = table.new_empty(height * spans[0].stop, dtype=torch.float32)
+        for span in spans:
+            slab = table[:, span]
+            out = workspace[: height * slab.shape[1]].view(height, slab.shape[1])
+            if table.dtype != torch.float32:
+                slab = out.copy_(slab if rows is None else slab.index_select(0, rows))
+            elif rows is not None:
+                slab = torch.index_select(slab, 0, rows, out=out)
+            yield slab, out
 
 
 class Logits(Probabilities):
@@ -88,38 +87,56 @@ class Logits(Probabilities):
         self, table: Tensor, index: Tensor | None = None, temperature: Tensor | None = None
     ) -> None:
         super().__init__(table, index)
-        self.temperature = temperature
-        maxima, sums = zip(*map(self._summarise, slabs(self.vocab)), strict=True)
+        if temperature is None:
+            temperature = table.new_ones((table if index is None else index).shape[0])
+        # Powers of two, because on a CPU exp is five times slower on the -inf that top-k leaves.
+        self._scale = math.log2(math.e) / temperature.float()
+        scale = self._scale[:, None]
+
+        maxima, sums = [], []
+        for slab, out in self._load(index):
+            blocks = _blocked(slab)
+            maximum = blocks.amax(2)
+            # In a block that is masked throughout, -inf minus -inf would give NaN.
+            shifted = torch.sub(blocks, maximum.clamp(min=_LOWEST)[:, :, None], out=_blocked(out))
+            out.mul_(scale).exp2_()
+            sums.append(shifted.sum(2))
+            maxima.append(maximum)
         self._maxima = torch.cat(maxima, 1)
         self._peak = self._maxima.amax(1)
-        self._mass = torch.cat(sums, 1).mul_((self._maxima - self._peak[:, None]).exp_())
+        self._mass = (self._maxima - self._peak[:, None]).mul_(scale).exp2_() * torch.cat(sums, 1)
         self._total = self._mass.sum(1)
 
     def block_mass(self, positions: Tensor) -> Tensor:
         return self._mass[positions[:, 0]] / self._total[positions]
 
-    def _summarise(self, slab: slice) -> tuple[Tensor, Tensor]:
-        """Each block's maximum, and its sum of exponentials relative to that maximum."""
-        values = self.table[:, slab]
-        if self.index is not None:
-            values = values.index_select(0, self.index)
-        if self.temperature is not None:
-            values = values / self.temperature[:, None]
-        values = blocked(values)
-        maxima = values.amax(2).float()
-        # In a block that is masked throughout, -inf minus -inf would give NaN.
-        shifted = values - maxima.clamp(min=_LOWEST)[:, :, None]
-        return maxima, shifted.exp_().sum(2)
-
     def _block_maxima(self) -> Tensor:
         return self._maxima
 
     def _normalise(self, values: Tensor, positions: Tensor) -> Tensor:
-        if self.temperature is not None:
-            values.div_(self.temperature[positions])
-        return values.sub_(self._peak[positions]).exp_().div_(self._total[positions])
+        values.sub_(self._peak[positions]).mul_(self._scale[positions])
+        return values.exp2_().div_(self._total[positions])
 
 
-def mass_by_block(vocab: int, weights: Callable[[slice], Tensor]) -> Tensor:
-    """Sum by block the weights that `weights` gives for each slab."""
-    return torch.cat([blocked(weights(slab)).sum(2) for slab in slabs(vocab)], 1)
+def tokens_of(block: Tensor) -> Tensor:
+    """The token ids of one block for each row. The last block's may pass the vocabulary's end."""
+    return block * BLOCK + torch.arange(BLOCK, device=block.device)
+
+
+def sum_by_block(slabs: Iterable[Tensor]) -> Tensor:
+    return torch.cat([_blocked(slab).sum(2) for slab in slabs], 1)
+
+
+def _spans(vocab: int, count: int) -> list[slice]:
+    """At most `count` runs of whole blocks, then the short last block if there is one."""
+    whole = vocab - vocab % BLOCK
+    width = (vocab // (BLOCK * count) + 1) * BLOCK
+    spans = [slice(start, min(start + width, whole)) for start in range(0, whole, width)]
+    return spans if whole == vocab else [*spans, slice(whole, vocab)]
+
+
+def _blocked(slab: Tensor) -> Tensor:
+    """View [rows, tokens] as [rows, blocks, tokens in a block]."""
+    rows, tokens = slab.shape
+    width = min(BLOCK, tokens)
+    return slab.view(rows, tokens // width, width)
