@@ -1,6 +1,6 @@
 import pytest
-from engine_case import MAX_TOKENS, PROMPTS
 
+from engine_case import MAX_TOKENS, PROMPTS
 from vllm_compat.testing.models import transformers_tokens
 
 

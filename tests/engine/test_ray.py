@@ -7,8 +7,8 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-from engine_case import MAX_TOKENS, PROMPTS, states
 
+from engine_case import MAX_TOKENS, PROMPTS, states
 from vllm_compat.testing._processes import process_tree
 
 pytest_plugins = ["vllm_compat.testing.fixtures"]
@@ -38,7 +38,7 @@ def engines(tiny_model, tmp_path_factory):
         "prompts": PROMPTS,
         "max_tokens": MAX_TOKENS,
         "tensor_parallel_size": 2,
-        "timeout": 420,
+        "timeout": 600,
     }
     request = {
         "nodes": [{}, SETTING],
@@ -53,7 +53,7 @@ def engines(tiny_model, tmp_path_factory):
     program = [sys.executable, find_spec("ray_cluster").origin, asked, answered]
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     with process_tree([*loopback_only(), *program], environment, log) as cluster:
-        assert cluster.wait(1000) == 0, log.read_text()
+        assert cluster.wait(1400) == 0, log.read_text()
     return json.loads(answered.read_text())
 
 

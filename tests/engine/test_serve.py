@@ -6,8 +6,8 @@ import signal
 import time
 
 import pytest
-from engine_case import MAX_TOKENS, PROMPTS, states
 
+from engine_case import MAX_TOKENS, PROMPTS, states
 from vllm_compat.testing.server import serve
 
 pytest_plugins = ["vllm_compat.testing.fixtures"]

@@ -1,8 +1,8 @@
 """Speculative decoding in a real engine, patched by nothing but vLLM's plugin loading."""
 
 import pytest
-from engine_case import MAX_TOKENS, PROMPTS, states
 
+from engine_case import MAX_TOKENS, PROMPTS, states
 from vllm_compat.testing.engine import EngineFailed, run_engine
 
 pytest_plugins = ["vllm_compat.testing.fixtures"]
