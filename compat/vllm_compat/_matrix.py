@@ -142,7 +142,7 @@ def _compose(text: str) -> yaml.Node:
         context = f" ({error.context} that starts on line {start.line + 1})" if start else ""
         line = error.problem_mark.line if error.problem_mark else 0
         raise _Mistake(line, f"not valid YAML: {error.problem}{context}.") from None
-    except ValueError:
+    except (ValueError, OverflowError):  # From the loader in pure Python, which has no line.
         raise _Mistake(0, "not valid YAML: an escape in it is not a character.") from None
     if node is None:
         raise _Mistake(0, "the file is empty. It needs 'format', 'pinned' and 'releases'.")

@@ -70,7 +70,7 @@ def _tool(name: str) -> Path:
         if not (_holds(folder / "stamp", repr(_TOOLS)) and (folder / "bin/python").exists()):
             say("Installing uv")
             venv.create(folder, with_pip=True, clear=not (folder / "bin/python").exists())
-            command = [folder / "bin/python", "-m", "pip", "install", "-q", *_TOOLS]
+            command = [str(folder / "bin/python"), "-m", "pip", "install", "-q", *_TOOLS]
             if subprocess.run(command, stdout=2).returncode:
                 raise Failed("Cannot install uv: see pip's message above.")
             (folder / "stamp").write_text(repr(_TOOLS))
@@ -96,7 +96,7 @@ def matrix() -> dict[str, Any]:
     )
     if done.returncode:
         raise Failed(done.stderr.strip())
-    return json.loads(done.stdout)
+    return dict(json.loads(done.stdout))
 
 
 def _recipe(name: str) -> tuple[str, list[list[str]]]:
@@ -108,7 +108,7 @@ def _recipe(name: str) -> tuple[str, list[list[str]]]:
         return _python(name[2:]), [[*project, "test"]]
     if not re.fullmatch(r"\d+(\.\d+)+[\w.+]*", name):
         raise Failed(f"{name!r} is not 'dev', a vLLM release like 0.35.0 or a Python like py3.10.")
-    entry = next((r for r in matrix()["releases"] if r["vllm"] == name), {})
+    entry: dict[str, Any] = next((r for r in matrix()["releases"] if r["vllm"] == name), {})
     python = entry.get("python") or sys.executable
     vllm = [f"vllm=={name}", *entry.get("requires", ())]
     if entry.get("without"):
@@ -126,8 +126,8 @@ def _python(version: str) -> str:
     """An interpreter of that minor version, downloaded only if this machine has none."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     # uv looks on the PATH, where pyenv shows only the versions that are switched on.
-    for request in (version, *sorted(pyenv.glob(f"versions/{version}.*/bin/python"))):
-        command = [_tool("uv"), "python", "find", "--system", "--no-project", request]
+    for request in (version, *map(str, pyenv.glob(f"versions/{version}.*/bin/python"))):
+        command = [str(_tool("uv")), "python", "find", "--system", "--no-project", request]
         found = subprocess.run(command, capture_output=True, text=True)
         if found.returncode == 0:
             return found.stdout.strip()

@@ -21,6 +21,7 @@ from lib.envs import ROOT, Failed, NoPython, environment, say, variables
 PASSED, FAILED, EMPTY, SKIPPED = "passed", "FAILED", "no tests", "skipped"
 #: A stage that hangs must not take the others' results with it.
 TIME_LIMIT = 20 * 60
+_SECONDS_TO_TIDY_UP = 10
 _PYTEST_FOUND_NOTHING = 5
 _COUNTS = re.compile(r"^=* ?(\d+ \w+.*) in [\d.]+s", re.MULTILINE)
 
@@ -64,8 +65,14 @@ class _Running:
 
     def stop(self) -> None:
         """End the stage with whatever it started, such as an engine's workers."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if self._log:  # On the terminal, Ctrl-C has reached it already.
+                self._process.send_signal(signal.SIGINT)
+            self._process.wait(_SECONDS_TO_TIDY_UP)
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            (os.killpg if self._log else os.kill)(self._process.pid, signal.SIGKILL)
+            if self._log:
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
         self._process.wait()
 
     def finished(self) -> bool:
@@ -130,7 +137,8 @@ def print_grid(rows: Sequence[Sequence[str]]) -> None:
 
 def exit_with(main: Callable[[list[str]], int]) -> None:
     """Ctrl-C and SIGTERM both unwind, so that stages are stopped and borrowed disk is freed."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         sys.exit(main(sys.argv[1:]))
     except KeyboardInterrupt:

@@ -14,7 +14,8 @@ from vllm_compat._static.sources import archive, cache, open_source, open_source
 
 ONLINE = argparse.Namespace(offline=False, index_url=None)
 OPEN = """
-import argparse, sys
+import argparse, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 from vllm_compat._static.sources import open_sources
 [source] = open_sources(["1.0"], argparse.Namespace(offline=False, index_url=None))
 print(len(list(source.root.rglob("*.py"))), "requests" in sys.modules or "http" in sys.modules)
@@ -170,6 +171,12 @@ def test_another_index_does_not_share_the_cache(index):
         vendor.publish(code="vendor")
         assert code(open_source("1.0")) == "public"
         assert code(open_source("1.0", index_url=vendor.url)) == "vendor"
+
+
+def test_an_at_sign_in_the_path_is_not_taken_for_a_login(index):
+    for feed in ("first", "second"):
+        index.publish(code=feed)
+        assert code(open_source("1.0", index_url=f"{index.origin}/{feed}@release/simple")) == feed
 
 
 def test_several_sources_keep_their_order_and_report_on_stderr(index, capsys):

@@ -146,6 +146,13 @@ def test_limits(tmp_path, monkeypatch, name, pack, limit, value):
     assert cache.entries() == []
 
 
+def test_compression_that_cannot_be_bounded_is_refused(tmp_path):
+    info = zipfile.ZipInfo("vllm/a.py")
+    info.compress_type = zipfile.ZIP_BZIP2
+    with pytest.raises(CompatError, match="another compression than deflate"):
+        opened(tmp_path, "a.whl", zipped({info: "A = 1"}))
+
+
 def test_a_tar_header_cannot_claim_all_memory(tmp_path):
     info = tarfile.TarInfo("vllm/a.py")
     info.pax_headers = {"comment": "x" * 3_000_000}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import gzip
-import lzma
 import re
 import shutil
 import stat
@@ -27,6 +26,7 @@ MAX_MEMBERS = 200_000
 _MAX_DEPTH = 100
 _MAX_HEADER_BYTES = 1_000_000
 
+_UNPACK_IT = "If you trust it, unpack it yourself and give the folder."
 _WANTED = re.compile(r"\.py$|(^|/)PKG-INFO$|\.(dist|egg)-info/(METADATA|entry_points\.txt)$")
 _ESCAPES = re.compile(r"^/|^[A-Za-z]:|\\|(^|/)\.\.(/|$)|\x00")
 _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
@@ -35,10 +35,9 @@ _DAMAGE = (
     tarfile.TarError,
     gzip.BadGzipFile,
     zlib.error,
-    lzma.LZMAError,
     EOFError,
     ValueError,
-    RuntimeError,  # Encryption, or a compression method that Python lacks.
+    RuntimeError,  # Encryption, or a feature that zipfile lacks.
 )
 
 
@@ -60,8 +59,7 @@ def is_zip(name: str) -> bool:
 def _limit(name: str, what: str, size: int, limit: int) -> None:
     if size > limit:
         raise CompatError(
-            f"Refusing {name}: {what} is over the limit of {megabytes(limit)}. "
-            "If you trust it, unpack it yourself and give the folder."
+            f"Refusing {name}: {what} is over the limit of {megabytes(limit)}. {_UNPACK_IT}"
         )
 
 
@@ -74,10 +72,7 @@ def _wanted(name: str, members: Iterable[_Member]) -> Iterator[_Member]:
     unpacked = source = 0
     for count, member in enumerate(members, 1):
         if count > MAX_MEMBERS:
-            raise CompatError(
-                f"Refusing {name}: it has over {MAX_MEMBERS:,} members. "
-                "If you trust it, unpack it yourself and give the folder."
-            )
+            raise CompatError(f"Refusing {name}: it has over {MAX_MEMBERS:,} members. {_UNPACK_IT}")
         if _ESCAPES.search(member.path):
             raise CompatError(
                 f"Refusing {name}: the path {shown(member.path)} leads out of the archive. "
@@ -125,6 +120,11 @@ def _unzip(
             )
             for info in infos
         ]
+        # zipfile inflates the other methods in memory without bound.
+        if {info.compress_type for info in infos} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+            raise CompatError(
+                f"Refusing {name}: it uses another compression than deflate. {_UNPACK_IT}"
+            )
         if infos and infos[0].header_offset < 0:
             raise zipfile.BadZipFile("a member starts before the archive")
         wanted = list(_wanted(name, members))

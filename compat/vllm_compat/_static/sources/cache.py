@@ -20,7 +20,6 @@ from packaging.utils import canonicalize_version
 from packaging.version import Version
 
 from vllm_compat._errors import CompatError
-from vllm_compat._static.sources.indexes import redacted
 from vllm_compat._static.sources.source import Progress, Source
 
 VARIABLE = "VCOMPAT_CACHE"
@@ -127,7 +126,7 @@ def _digest(*parts: object) -> str:
 
 def release_entry(dist: str, version: Version, index_url: str | None) -> Entry:
     """Kept apart by index: a vendor's index can hold other code under the same version."""
-    index = index_url and redacted(index_url, mask="").rstrip("/")
+    index = index_url and re.sub(r"(?<=://)[^/]*@", "", index_url).rstrip("/")  # Logins rotate.
     return Entry(f"{dist}-{canonicalize_version(version)}-{_digest(index)}")
 
 

@@ -15,7 +15,8 @@ from urllib.parse import quote, urlsplit
 from vllm_compat._errors import CompatError, shown
 
 VARIABLE = "VCOMPAT_INDEX_URL"
-_USERINFO = re.compile(r"(?<=://)[^\s]*@")
+# A password can hold a slash by mistake, and a path can hold an @ by design.
+_USERINFO = re.compile(r"(?<=://)([^\s/]*:\S*|[^\s/]*)@")
 _QUERY = re.compile(r"(/[^\s?]*)\?[^\s'\")]+")
 
 
@@ -27,9 +28,9 @@ class Indexes:
     options: dict[str, str] = field(repr=False)
 
 
-def redacted(text: str, mask: str = "****@") -> str:
+def redacted(text: str) -> str:
     """Text without the passwords, tokens and signed queries of the URLs in it."""
-    return _QUERY.sub(r"\1", _USERINFO.sub(mask, text))
+    return _QUERY.sub(r"\1", _USERINFO.sub("****@", text))
 
 
 def configured_indexes(explicit: str | None = None) -> Indexes:
