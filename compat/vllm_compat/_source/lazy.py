@@ -10,6 +10,7 @@ from vllm_compat._declare.target import Target
 from vllm_compat._source.modules import Module
 from vllm_compat._source.scopes import Function, Scope, dotted, last_name, strings
 
+_GLOBAL = re.compile(r"global (\w+(?:, *\w+)*) *(?:#.*)?$", re.MULTILINE)
 _OWN_NAMESPACE = re.compile(
     r"globals\(\)(\[[^\n]*\]\s*=[^=]|\.update|\.setdefault)|[(,]\s*globals\(\)\s*[,)]"
     r"|sys\.modules\[__name__\](?!\.\w+\b(?!\s*=[^=]))|^(exec\(|(locals|vars)\(\))",
@@ -20,8 +21,9 @@ _OWN_NAMESPACE = re.compile(
 def may_create(module: Module, scope: Scope, name: str) -> bool:
     """Whether code other than a plain statement could bind this name in the module."""
     text = module.text
-    if name in text and re.search(
-        rf"^\s*global\b[\w, ]*\b{name}\b|^\S[^\n]*\b{name}\s*:=", text, re.MULTILINE
+    if name in text and (
+        any(name in re.split(r"\W+", names) for names in _GLOBAL.findall(text))
+        or (f"{name} :=" in text and re.search(rf"(?m)^\S.*\b{name} :=", text))
     ):
         return True
     if not any(word in text for word in ("globals()", "[__name__]", "\nexec(", "\nlocals()")):

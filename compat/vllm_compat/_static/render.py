@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import groupby
 
 #: Row -> one cell for each column.
@@ -50,6 +50,12 @@ def annotation(
 
 def span(labels: Sequence[str]) -> str:
     return labels[0] if len(labels) == 1 else f"{labels[0]}..{labels[-1]}"
+
+
+def spans(labels: Sequence[str], chosen: Container[str]) -> str:
+    """Some of these labels, with neighbours joined: ``0.11.0..0.14.1, 0.18.0``."""
+    runs = groupby(labels, key=chosen.__contains__)
+    return ", ".join(span(list(run)) for is_chosen, run in runs if is_chosen)
 
 
 def _columns(corner: str, labels: Sequence[str], rows: Rows) -> list[list[str]]:

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from vllm_compat._declare.patch import Patch, Variant
 from vllm_compat._static.check.findings import Note
-from vllm_compat._static.render import span
+from vllm_compat._static.render import spans
 
 
 def covered(variants: Iterable[Variant], release: Version) -> bool:
@@ -56,12 +56,7 @@ def _holes(variants: list[Variant], points: list[Version]) -> list[Version]:
 
 
 def _spans(holes: list[Version], points: list[Version]) -> str:
-    runs: list[list[str]] = []
-    for hole in holes:
-        if points[points.index(hole) - 1] not in holes:
-            runs.append([])
-        runs[-1].append(str(hole))
-    return ", ".join(map(span, runs))
+    return spans([str(point) for point in points], {str(hole) for hole in holes})
 
 
 def deletable(patch: Patch, obsolete: Mapping[Version, bool | None]) -> Iterator[Note]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -71,6 +72,7 @@ def needs_of(code: Codebase, start: Sequence[Definition], also: str | None = Non
                     todo.append(found)
                 elif isinstance(use, ast.Attribute) and not is_guarded:
                     needs.append(Need(module, Import(found.target, use.lineno), True))
+    needs = [need for need in needs if need.entry.target.root not in sys.stdlib_module_names]
     return list({(need.entry.target, need.is_attribute): need for need in needs[::-1]}.values())
 
 

@@ -61,23 +61,21 @@ def _grids(report: Report) -> Iterator[tuple[str, list[str], render.Rows]]:
 
 
 def _entries(report: Report) -> Iterator[tuple[Finding, str]]:
-    """What is not ok, the worst first, with a title. Releases that say the same are joined."""
-
-    def gist(finding: Finding) -> object:
+    """What is not ok, the worst first, with a title. Findings that say the same are joined."""
+    alike: dict[object, list[Finding]] = {}
+    for finding in sorted(report.findings, key=lambda f: -f.judgement.verdict.rank):
         judgement = finding.judgement
-        diff = (judgement.diff or "").split("\n")[2:]  # Its header names the release.
-        return finding.patch, finding.column.dist, replace(judgement, diff="\n".join(diff))
-
-    runs: dict[tuple[object, str], list[Finding]] = {}
-    for (_, same), group in groupby(report.findings, key=lambda f: (f.target, gist(f))):
-        run = list(group)
-        if run[0].judgement.verdict is not Verdict.OK:
-            where = render.span([finding.column.label for finding in run])
-            runs.setdefault((same, where), []).append(run[0])
-    for (_, where), alike in sorted(runs.items(), key=lambda r: -r[1][0].judgement.verdict.rank):
-        first = alike[0]
-        targets = ", ".join(str(finding.target) for finding in alike)
-        yield first, f"{first.judgement.verdict}: {first.patch.id} on {where}: {targets}"
+        if judgement.verdict is not Verdict.OK:
+            diff = (judgement.diff or "").split("\n", 2)[-1]  # Its header names the release.
+            gist = (finding.patch, finding.column.dist, replace(judgement, diff=diff))
+            alike.setdefault(gist, []).append(finding)
+    labels = [column.label for column in report.columns]
+    for first, *others in alike.values():
+        where = render.spans(labels, {f.column.label for f in (first, *others)})
+        title = f"{first.judgement.verdict}: {first.patch.id} on {where}"
+        if first.judgement.verdict is not Verdict.OBSOLETE:
+            title += ": " + ", ".join(dict.fromkeys(str(f.target) for f in (first, *others)))
+        yield first, title
 
 
 def _summary(report: Report, strict: bool) -> str:

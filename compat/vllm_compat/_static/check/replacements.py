@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -60,7 +61,7 @@ def own_code(roots: set[str]) -> Codebase:
     """These packages and any loose modules beside them, but never an installed vLLM or torch."""
 
     def find(name: str) -> Module | None:
-        module = find_installed(name)
+        module = None if name in sys.stdlib_module_names else find_installed(name)
         if module is None or name in roots:
             return module
         is_library = name.startswith("vllm") or "-packages" in str(module.path or module.folders)
@@ -90,21 +91,23 @@ def locate(code: Codebase, implementation: Any) -> list[Definition]:
     if inspect.isclass(value):
         path = tuple(value.__qualname__.split("."))
         return list(code.resolve(Target(value.__module__, path)).definitions)
-    module = (
-        code.module(value.__globals__.get("__name__", "")) if inspect.isfunction(value) else None
-    )
+    if not inspect.isfunction(value):
+        return []
+    module, compiled = code.module(value.__globals__.get("__name__", "")), value.__code__
+    own = (compiled.co_name, list(compiled.co_varnames[: compiled.co_argcount]))
     found = [
         Definition(Target(module.name, (value.__name__,)), module, node)
-        for node in (_functions(module).get(value.__code__.co_firstlineno, []) if module else [])
-        if module and getattr(node, "name", "<lambda>") == value.__code__.co_name
+        for node in (_functions(module).get(compiled.co_firstlineno, []) if module else [])
+        if module
+        and (getattr(node, "name", "<lambda>"), positional_names(signature_of(node.args))) == own
     ]
     return found if len(found) == 1 else []
 
 
 @functools.lru_cache(maxsize=64)
-def _functions(module: Module) -> dict[int, list[ast.AST]]:
+def _functions(module: Module) -> dict[int, list[Function | ast.Lambda]]:
     """By the line that a code object gives as its first."""
-    found: dict[int, list[ast.AST]] = {}
+    found: dict[int, list[Function | ast.Lambda]] = {}
     for node in ast.walk(module.tree) if module.tree else ():
         if isinstance(node, Function | ast.Lambda):
             first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))

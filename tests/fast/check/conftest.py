@@ -1,0 +1,3 @@
+from source_trees import bench
+
+__all__ = ["bench"]
