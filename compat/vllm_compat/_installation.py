@@ -15,6 +15,7 @@ from vllm_compat import _settings
 from vllm_compat._declare.versions import VLLM, release_of
 from vllm_compat._errors import DeclarationError, PatchError
 
+_VERSION_HEADER = re.compile(r"^Version: *(\S+)", re.MULTILINE)
 _VERSION_LINE = re.compile(r"^__version__\b.*?=\s*['\"]([0-9][^'\"]*)['\"]", re.MULTILINE)
 
 
@@ -49,9 +50,12 @@ def package_folder(name: str) -> Path | None:
 
 def from_metadata(package: str) -> Found:
     try:
-        return Found(metadata.version(package), "installed")
+        distribution = metadata.distribution(package)
     except metadata.PackageNotFoundError:
         return ABSENT
+    # `distribution.version` parses the whole file, README and all, as an e-mail.
+    header = _VERSION_HEADER.search(distribution.read_text("METADATA") or "")
+    return Found(header[1] if header else distribution.version, "installed")
 
 
 def from_source_tree(folder: Path | None) -> Found:

@@ -37,7 +37,13 @@ class Pack:
 
 def pack_names() -> list[str]:
     """The installed packs, then those named in VCOMPAT_PACKS."""
-    installed = sorted(entry.module for entry in metadata.entry_points(group=ENTRY_POINT_GROUP))
+    installed = sorted(
+        entry.module
+        for distribution in metadata.distributions()
+        # Half the time of `entry_points()`, which parses those of 200 other distributions.
+        if ENTRY_POINT_GROUP in (distribution.read_text("entry_points.txt") or "")
+        for entry in distribution.entry_points.select(group=ENTRY_POINT_GROUP)
+    )
     return list(dict.fromkeys([*installed, *_settings.words(_settings.PACKS)]))
 
 

@@ -15,7 +15,7 @@ from vllm_compat._declare.patch import Patch, Variant
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM, release_of
 from vllm_compat._errors import CompatError
-from vllm_compat._installation import Found, installed
+from vllm_compat._installation import Found, from_metadata, installed
 from vllm_compat._lock import Lock, read_lock
 from vllm_compat._packs import Pack
 from vllm_compat._source import Codebase
@@ -69,20 +69,13 @@ def is_tracked(release: Version | None) -> bool:
 
 
 class Subject:
-    """What patches are selected for: this installation, or a vLLM release named by the user.
+    """The `Upstream` that patches are selected for: this installation, or a named vLLM release."""
 
-    It is the `Upstream` for a named release, where no source is at hand.
-    """
-
-    def __init__(self, vllm: str | None = None) -> None:
-        self._found: dict[str, Found] = {}
-        self.code: Codebase | None = None
-        if vllm is not None:
-            release_of(vllm)
-            self._found[VLLM] = Found(vllm, "--vllm")
-        if vllm is None or installed(VLLM).version == vllm:
-            self.code = Codebase.installed(self.version)
-        self.is_named = vllm is not None
+    def __init__(self, named: Found | None = None) -> None:
+        self.code = Codebase.installed(self.version)
+        self._found: dict[str, Found] = {VLLM: named} if named else {}
+        #: Whether it is another vLLM than the installed one, so that its source is not at hand.
+        self.is_elsewhere = bool(named and named.version != from_metadata(VLLM).version)
 
     def found(self, package: str) -> Found:
         if package not in self._found:
@@ -99,8 +92,8 @@ class Subject:
         """Whether the distribution that a variant is for is not there at all."""
         if variant.package != VLLM:
             return not self.found(variant.package).present
-        if variant.target.root == VLLM and self.code and not self.is_named:
-            return self.code.has_module(VLLM) is False
+        if variant.target.root in (VLLM, "torch") and not self.is_elsewhere:
+            return self.code.has_module(variant.target.root) is False
         return bool(variant.versions) and not self.found(VLLM).present
 
     def not_reviewed(self, variant: Variant) -> str:
@@ -111,10 +104,17 @@ class Subject:
             f"no locked release. {override} it with 'vllm-compat check' and 'vllm-compat lock'"
         )
 
-    def exists(self, target: Target) -> None:
-        return None
+    def can_read(self, target: Target) -> bool:
+        return not (self.is_elsewhere and target.root in (VLLM, "torch"))
 
-    parameters = source = exists
+    def exists(self, target: Target) -> bool | None:
+        return self.code.exists(target) if self.can_read(target) else None
+
+    def parameters(self, target: Target) -> Sequence[str] | None:
+        return self.code.parameters(target) if self.can_read(target) else None
+
+    def source(self, target: Target) -> str | None:
+        return self.code.source(target) if self.can_read(target) else None
 
 
 class _PackSelector:
@@ -131,17 +131,17 @@ class _PackSelector:
         return self._locked[package]
 
     def is_obsolete(self, patch: Patch) -> bool | None:
-        code, release = self.subject.code, self.subject.version(patch.package)
+        subject, release = self.subject, self.subject.version(patch.package)
         name = release and self.locked(patch.package).get(release)
         if self.lock and name:
             answer = (
-                self.lock.obsolete_as_installed(patch, code, name)
-                if code
+                self.lock.obsolete_as_installed(patch, subject.code, name)
+                if all(map(subject.can_read, patch.remove_when.targets()))
                 else self.lock.obsolete(patch, name)
             )
             if answer is not None:
                 return answer
-        return patch.remove_when.holds(code or self.subject, patch.package)
+        return patch.remove_when.holds(subject, patch.package)
 
     def choose(self, variants: list[Variant]) -> tuple[Variant | None, bool]:
         """The variant of one target that fits, and whether it is known to."""
@@ -153,7 +153,7 @@ class _PackSelector:
             return next(fits, None)
 
         by_range, code, lock = covering(release), self.subject.code, self.lock
-        if release in locked or code is None:
+        if release in locked or not self.subject.can_read(target):
             return by_range, True
         recorded = {r: lock.fingerprint(target, name) for r, name in locked.items()} if lock else {}
         if release and (not any(recorded.values()) or (package == VLLM and is_tracked(release))):
@@ -215,8 +215,8 @@ class _PackSelector:
         return reason
 
     def obstacle(self, variant: Variant, unreviewed: bool) -> str | None:
-        code, module = self.subject.code, variant.target.module
-        if code and code.has_module(module) is False:
+        module = variant.target.module
+        if self.subject.can_read(variant.target) and self.subject.code.has_module(module) is False:
             return (
                 f"this installation has no module {module}. See where it went with "
                 "'vllm-compat check', or narrow the patch's range"

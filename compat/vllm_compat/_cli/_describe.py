@@ -6,7 +6,8 @@ import argparse
 from typing import Any
 
 from vllm_compat import _settings
-from vllm_compat._declare.versions import VLLM
+from vllm_compat._declare.versions import VLLM, release_of
+from vllm_compat._installation import Found, installed, package_folder
 from vllm_compat._selection import OVERRIDE, Selection, Subject, is_tracked
 
 
@@ -14,6 +15,15 @@ def add_release_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--vllm", metavar="V", help="answer for this release, not the installed one"
     )
+
+
+def subject_for(release: str | None) -> Subject:
+    if release is not None:
+        release_of(release)  # Refuses what is no version.
+        return Subject(Found(release, "--vllm"))
+    found = installed(VLLM)
+    # With no vLLM here, VCOMPAT_VLLM_VERSION can only be naming a release.
+    return Subject(found if found.version and package_folder(VLLM) is None else None)
 
 
 def about_vllm(subject: Subject) -> dict[str, Any]:

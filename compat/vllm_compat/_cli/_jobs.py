@@ -36,8 +36,7 @@ def _start() -> Session:
     """Start as a vLLM process does, so that other plugins take the symbols that they own."""
     started = session.start(raises=False)
     assert started is not None
-    code = started.subject.code
-    if code and code.has_module("vllm.plugins"):
+    if started.subject.code.has_module("vllm.plugins"):
         import_module("vllm.plugins").load_general_plugins()
     return session.start(raises=False, all_gates=True) or started
 

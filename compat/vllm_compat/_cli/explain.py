@@ -6,12 +6,12 @@ import argparse
 import difflib
 from typing import Any
 
-from vllm_compat._cli._describe import about_vllm, add_release_option, record
+from vllm_compat._cli._describe import about_vllm, add_release_option, record, subject_for
 from vllm_compat._cli._shared import add_pack_option, packs_of, print_json, print_table
 from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._selection import Subject, select
+from vllm_compat._selection import select
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def _variant(variant: Variant, selected: bool) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> int:
-    subject = Subject(args.vllm)
+    subject = subject_for(args.vllm)
     selections = {s.patch.id: s for s in select(packs_of(args), subject)}
     if args.id not in selections:
         similar = difflib.get_close_matches(args.id, selections, n=1)

@@ -7,10 +7,16 @@ import sys
 from collections import Counter
 from typing import Any
 
-from vllm_compat._cli._describe import about_vllm, add_release_option, record, version_note
+from vllm_compat._cli._describe import (
+    about_vllm,
+    add_release_option,
+    record,
+    subject_for,
+    version_note,
+)
 from vllm_compat._cli._shared import add_pack_option, packs_of, print_json, print_table, printable
 from vllm_compat._errors import CompatError
-from vllm_compat._selection import Subject, select
+from vllm_compat._selection import select
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +42,7 @@ def _applied(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def run(args: argparse.Namespace) -> int:
-    subject = Subject(args.vllm)
+    subject = subject_for(args.vllm)
     vllm = about_vllm(subject)
     patches = [record(selection) for selection in select(packs_of(args), subject)]
     if args.apply:

@@ -44,6 +44,13 @@ def _specifiers(text: str) -> SpecifierSet:
     return SpecifierSet(",".join(clauses))
 
 
+@lru_cache(maxsize=256)
+def _around(bound: str) -> list[Version]:
+    parts = Version(bound.removesuffix(".*")).release
+    nearby = (parts, (*parts[:-1], parts[-1] + 1), (*parts, *[0] * (4 - len(parts)), 1))
+    return [Version(".".join(map(str, release))) for release in nearby]
+
+
 class Range:
     """A PEP 440 range over releases, such as ``>=0.20,<0.24``. The empty range covers all."""
 
@@ -74,13 +81,6 @@ class Range:
     def overlap(self, other: Range) -> Version | None:
         """A release that both ranges cover, if there is one."""
         # Membership changes only at a bound, so the bounds and their successors decide.
-        candidates = {Version("0")}
-        for clause in (*self._specifiers, *other._specifiers):
-            parts = Version(clause.version.removesuffix(".*")).release
-            for nearby in (
-                parts,
-                (*parts[:-1], parts[-1] + 1),
-                (*parts, *[0] * (4 - len(parts)), 1),
-            ):
-                candidates.add(Version(".".join(map(str, nearby))))
-        return min((v for v in candidates if v in self and v in other), default=None)
+        bounds = [clause.version for clause in (*self._specifiers, *other._specifiers)]
+        candidates = (release for bound in (*bounds, "0") for release in _around(bound))
+        return next((v for v in candidates if v in self and v in other), None)

@@ -61,6 +61,9 @@ class Registry:
         for binding in bindings:
             self._reclaim(binding)
         self._advance(bindings, None)
+        for binding in bindings:
+            if not binding.entry.ended and (how := binding.how_missed()):
+                self._warn(binding.entry, how)
         self.report(self.entries)
 
     def on_import(self, module: str) -> None:

@@ -11,6 +11,7 @@ from vllm_compat import _settings
 from vllm_compat._declare.gates import is_importing
 from vllm_compat._declare.versions import VLLM
 from vllm_compat._errors import CompatError, PatchError
+from vllm_compat._installation import from_metadata
 from vllm_compat._packs import Pack, load_pack, pack_names, without_repeats
 from vllm_compat._runtime import engine_hooks, log, publish
 from vllm_compat._runtime.digest import NONE, Digests
@@ -106,11 +107,9 @@ class Session:
         }
 
     def summary(self) -> str:
-        from importlib.metadata import version
-
         counts = Counter(record.state for record in self.status())
         return (
-            f"vllm-compat {version('vllm-compat')} in {publish.identity().role} "
+            f"vllm-compat {from_metadata('vllm-compat').version} in {publish.identity().role} "
             f"(pid {os.getpid()}) on vLLM {self.vllm or 'of unknown version'}: "
             f"{', '.join(f'{n} {state}' for state, n in sorted(counts.items())) or 'no patches'}; "
             f"digest {self.digest()}"
@@ -201,9 +200,6 @@ def plugins_loading() -> None:
     if session and not identity.announced:
         identity.announced = True
         log.announce(session.summary())
-        for record in session.status():
-            if record.missed:
-                log.warn(f"Patch {record.id} is not applied: {record.reason}.")
 
 
 def apply() -> list[PatchStatus]:

@@ -106,7 +106,7 @@ class Slot:
             root_of(self._names.get("__module__") or author(inner)) == root_of(home_of(owner))
             or not (is_function(inner) or is_a(inner, type))
         )
-        if not (self.is_own and self.is_native) and (self._names or inner is ABSENT):
+        if not (self.is_native and self._names):
             qualname = f"{owner.__qualname__}.{name}" if is_a(owner, type) else name
             self._names = dict(zip(_NAMES, (home_of(owner), name, qualname), strict=True))
         if not self.is_own and is_a(owner, type) and is_function(inner):

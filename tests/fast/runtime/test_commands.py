@@ -55,6 +55,19 @@ def test_list_for_another_release(acme):
     assert "VCOMPAT_VLLM_VERSION" in table
 
 
+@pytest.mark.parametrize("how", ["flag", "variable"])
+def test_list_without_vllm_answers_from_the_lock(box, how):
+    os.environ["VCOMPAT_DISABLE"] = ""
+    assert set(states(box.cli("list", "--json")).values()) == {"skipped"}
+    if how == "variable":
+        box.set(VLLM_VERSION="0.35.0")
+    listed = states(box.cli("list", "--json", *(["--vllm", "0.35.0"] if how == "flag" else [])))
+    assert (listed["rejection-sampler.v1"], listed["rejection-sampler.v2"]) == (
+        "obsolete",
+        "selected",
+    )
+
+
 def test_list_apply_shows_what_takes_effect(acme):
     done = acme.cli("list", "--pack", "pack", "--apply", "--json")
     assert (done.returncode, states(done)) == (1, {"acme.fair": "active", "acme.typo": "failed"})
