@@ -1,0 +1,227 @@
+"""Calls: following the plugin's own functions and classes, with their arguments bound."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+
+from vllm_compat._scan.trace import library, objects, writes
+from vllm_compat._scan.trace.frame import Frame
+from vllm_compat._scan.trace.values import (
+    NONE,
+    UNKNOWN,
+    Atom,
+    Class,
+    Const,
+    Entry,
+    Function,
+    Instance,
+    Method,
+    Module,
+    Ref,
+    Table,
+    Unknown,
+    Value,
+    atoms_of,
+    const,
+    each,
+    handed_over,
+    join,
+    one,
+    only,
+    sequence,
+    text_of,
+)
+from vllm_compat._scan.trace.worlds import in_vllm
+
+MAX_DEPTH = 10
+_MAX_DEPTH_FOR_A_VALUE = 4
+_SHORT = 15
+#: A function without these words returns nothing that a patch site or a version guard could use.
+_REFLECTIVE = re.compile(
+    r"\bvllm\.|[vV]ersion|VERSION|import_module|sys\.modules|\bsetattr\b|\n\s+(def|class) "
+)
+
+Keywords = dict[str, Value]
+
+
+def call(
+    frame: Frame, callee: Value, args: list[Value], keywords: Keywords, node: ast.Call | None = None
+) -> Value:
+    if len(callee) == 1:
+        return _call(frame, callee[0][0], args, keywords, node) or UNKNOWN
+    worlds, results = frame.worlds, []
+    for atom, where in callee:
+        frame.worlds = worlds & where
+        if frame.worlds:
+            results.append(only(_call(frame, atom, args, keywords, node), where))
+    frame.worlds = worlds
+    return join(*results) or UNKNOWN
+
+
+def call_method(frame: Frame, receiver: Value, name: str, args: list[Value]) -> Value:
+    return call(frame, each(receiver, lambda a: objects.attribute(frame, a, name)), args, {})
+
+
+def _call(
+    frame: Frame, atom: Atom, args: list[Value], keywords: Keywords, node: ast.Call | None
+) -> Value:
+    match atom:
+        case Function():
+            result = _follow(frame, atom, args, keywords)
+        case Class():
+            result = _instantiate(frame, atom, args, keywords)
+        case Instance(Class() as cls) if method := cls.lookup("__call__"):
+            return call(frame, method, [one(atom), *args], keywords)
+        case Ref(dotted):
+            if (modelled := library.call(frame, dotted, args, keywords, node)) is not None:
+                return modelled
+            frame.program.doubts += 1
+            result = UNKNOWN
+        case Method(receiver, name):
+            return library.call_method(frame, receiver, name, args, keywords, node)
+        case _:
+            frame.program.doubts += 1
+            result = UNKNOWN
+    if node and frame.caller is None:
+        writes.note_helper(frame, node, [*args, *keywords.values()])
+    return result
+
+
+def decorate(frame: Frame, decorator: Value, value: Value) -> Value:
+    """A decorator that is not understood is taken to keep what it decorates."""
+    writes.note_decorated(frame, value)
+    result = call(frame, decorator, [value], {})
+    known = tuple(pair for pair in result if isinstance(pair[0], Function | Class))
+    return known if len(known) == len(result) else value
+
+
+def unpacked(frame: Frame, value: Value) -> Keywords:
+    """The keywords in ``**value``. The key "**" says that there may be others."""
+    found = {}
+    for atom in atoms_of(value):
+        table = objects.table_of(frame, atom)
+        if table is None or table.open:
+            found["**"] = UNKNOWN
+        for key, entry in table.entries if table else ():
+            found[(key and text_of(key[0][0])) or "**"] = entry
+    return found
+
+
+def telling(values: Iterable[Value], depth: int = 0) -> bool:
+    """Whether any of these could be the target of a patch, or its replacement."""
+    for value in values:
+        for atom, _ in value:
+            match atom:
+                case Ref(text) | Const(str(text)) if in_vllm(text):
+                    return True
+                case Function() | Class() | Module() | Unknown("namespace" | "loaded"):
+                    return True
+                case Table(_, entries) if depth < 3:
+                    if telling((v for entry in entries[:50] for v in entry if v), depth + 1):
+                        return True
+                case Instance(is_traced=True):
+                    return True
+    return False
+
+
+def _worth_following(frame: Frame, function: Function, given: list[Value]) -> bool:
+    stack = list(frame.stack())
+    node = function.node
+    if len(stack) > MAX_DEPTH or sum(caller.node is node for caller in stack) > 1:
+        return False
+    if function.scope.caller or telling(given):  # A closure may hold what its maker was given.
+        return True
+    if len(stack) > _MAX_DEPTH_FOR_A_VALUE:
+        return False
+    if (node.end_lineno or 0) - node.lineno < _SHORT and UNKNOWN not in given:
+        return True
+    return frame.program.matches(function, _REFLECTIVE)
+
+
+def _follow(frame: Frame, function: Function, args: list[Value], keywords: Keywords) -> Value:
+    args, keywords = [*function.bound, *args], dict(function.keywords) | keywords
+    if not _worth_following(frame, function, [*args, *keywords.values()]):
+        frame.program.doubts += 1
+        return UNKNOWN
+    inner = enter(function, frame.unit, frame.worlds, frame)
+    inner.handlers = frame.handlers
+    args = [handed_over(value, frame.place) for value in args]
+    _bind(inner, function, args, {k: handed_over(v, frame.place) for k, v in keywords.items()})
+    frame.program.run_body(inner, function.node)
+    if inner.yields:
+        return sequence(inner.yields, "list")
+    return join(*inner.returns, only(NONE, inner.worlds))
+
+
+def enter(function: Function, unit: ast.AST, worlds: int, caller: Frame | None) -> Frame:
+    scope = outer = function.scope
+    while outer.cls_body and outer.outer:  # Methods do not see class scope.
+        outer = outer.outer
+    node = function.node
+    inner = Frame(scope.program, scope.file, unit, worlds, outer, caller, node, line=node.lineno)
+    inner.cls = scope.cls
+    return inner
+
+
+def _bind(inner: Frame, function: Function, args: list[Value], keywords: Keywords) -> None:
+    spec = function.node.args
+    positional = [*spec.posonlyargs, *spec.args]
+    defaults = dict(zip(reversed(positional), reversed(spec.defaults), strict=False))
+    defaults |= {arg: d for arg, d in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if d}
+    given = dict(zip((arg.arg for arg in positional), args, strict=False))
+    more = "**" in keywords
+    bound = {}
+    for arg in (*positional, *spec.kwonlyargs):
+        value = given.get(arg.arg) or keywords.pop(arg.arg, None)
+        if value is None and arg in defaults:
+            value = inner.program.default_of(function, defaults[arg])
+            value = join(value, UNKNOWN) if more else value
+        bound[arg.arg] = value or UNKNOWN
+    if spec.vararg:
+        bound[spec.vararg.arg] = sequence(args[len(positional) :])
+    if spec.kwarg:
+        origin = inner.caller and inner.caller.place
+        entries = [Entry(const(key, origin), v) for key, v in keywords.items() if key != "**"]
+        bound[spec.kwarg.arg] = one(Table("dict", entries, open=more))
+    inner.names = bound
+
+
+def _instantiate(frame: Frame, cls: Class, args: list[Value], keywords: Keywords) -> Value:
+    traced = telling([*args, *keywords.values()])
+    instance = Instance(cls, is_traced=traced)
+    if traced:
+        frame.program.instances.append((instance, frame.unit, frame.worlds))
+    if init := cls.lookup("__init__"):
+        if traced or not (args or keywords):
+            call(frame, init, [one(instance), *args], keywords)
+        return one(instance)
+    instance.fields = tuple(
+        node.target.id
+        for base in reversed(cls.lineage())
+        for node in (base.node.body if base.node else ())
+        if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)
+    ) or tuple(text_of(name[0][0]) or "" for name in _declared_fields(frame, cls))
+    given = dict(zip(instance.fields, args, strict=False)) | keywords
+    instance.members |= {name: handed_over(value, frame.place) for name, value in given.items()}
+    if traced and cls.lookup("__post_init__"):
+        call_method(frame, one(instance), "__post_init__", [])
+    return one(instance)
+
+
+def _declared_fields(frame: Frame, cls: Class) -> list[Value]:
+    fields = cls.lookup("_fields")
+    return objects.elements(frame, fields)[0] if fields else []
+
+
+def run_metaclass(
+    frame: Frame, metaclass: Value, cls: Class, args: list[Value], keywords: Keywords
+) -> None:
+    for atom in atoms_of(metaclass):
+        if isinstance(atom, Function):
+            call(frame, one(atom), args, keywords)
+        elif isinstance(atom, Class):
+            for name, first in ("__new__", atom), ("__init__", cls):
+                if method := atom.lookup(name):
+                    call(frame, method, [one(first), *args], keywords)

@@ -1,0 +1,318 @@
+"""The values of expressions."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from vllm_compat._scan.files import Place
+from vllm_compat._scan.trace import calls, objects, writes
+from vllm_compat._scan.trace.frame import Frame
+from vllm_compat._scan.trace.values import (
+    NONE,
+    UNKNOWN,
+    Atom,
+    Class,
+    Const,
+    Function,
+    Instance,
+    Ref,
+    Table,
+    Unknown,
+    Value,
+    atoms_of,
+    const,
+    cover,
+    each,
+    fold,
+    handed_over,
+    is_dull,
+    join,
+    one,
+    only,
+    sequence,
+)
+from vllm_compat._scan.trace.worlds import EVERYWHERE, in_vllm
+
+_COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], object]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda part, whole: part in whole,
+    ast.NotIn: lambda part, whole: part not in whole,
+}
+
+
+def evaluate(frame: Frame, node: ast.expr | None) -> Value:
+    match node:
+        case ast.Name(name):
+            return objects.load(frame, name)
+        case ast.Attribute(owner, name):
+            return each(evaluate(frame, owner), lambda atom: _attribute(frame, atom, name))
+        case ast.Constant(value):
+            return const(value)
+        case ast.Call():
+            return _call(frame, node)
+        case ast.Subscript(owner, index):
+            whole, key = evaluate(frame, owner), evaluate(frame, index)
+            return each(whole, lambda atom: _subscript(frame, atom, key)) or UNKNOWN
+        case ast.BinOp(left, op, right):
+            return combine(op, evaluate(frame, left), evaluate(frame, right))
+        case ast.Compare():
+            return _compare(frame, node)
+        case ast.Tuple(parts):
+            return _sequence(frame, parts, "tuple")
+        case ast.List(parts) | ast.Set(parts):
+            return _sequence(frame, parts, "list")
+        case ast.BoolOp(op, parts):
+            return _short_circuit(frame, parts, isinstance(op, ast.And))
+        case ast.UnaryOp(ast.Not(), operand):
+            true, false = objects.truth(frame, evaluate(frame, operand))
+            return objects.either(false, true)
+        case ast.UnaryOp(ast.USub(), operand):
+            return fold(operator.neg, evaluate(frame, operand))
+        case ast.IfExp(test, body, orelse):
+            true, false = objects.truth(frame, evaluate(frame, test))
+            return join(_within(frame, true, body), _within(frame, false, orelse)) or UNKNOWN
+        case ast.JoinedStr(parts):
+            values = [evaluate(frame, getattr(p, "value", p) if _is_hole(p) else p) for p in parts]
+            return fold(lambda *texts: "".join(map(str, texts)), *values)
+        case ast.Slice(lower, upper, None):
+            return fold(slice, evaluate(frame, lower), evaluate(frame, upper))
+        case ast.Dict():
+            return _dict(frame, node)
+        case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
+            table = Table("dict" if isinstance(node, ast.DictComp) else "list", [])
+            start = frame.state()
+            frame.branch(start, start.worlds)
+            _comprehend(frame, node, node.generators, table)
+            frame.names, frame.worlds = start
+            return one(table)
+        case ast.Lambda():
+            return one(frame.program.define(frame, node))
+        case ast.NamedExpr(target, source):
+            frame.bind(target.id, result := evaluate(frame, source))
+            return result
+        case ast.Await(source):
+            return evaluate(frame, source)
+        case ast.Yield(source):
+            frame.yields.append(
+                only(_entry(frame, source or node), frame.worlds) if source else NONE
+            )
+        case ast.YieldFrom(source):
+            frame.yields += objects.elements(frame, evaluate(frame, source))[0]
+        case None:
+            return NONE
+    return UNKNOWN
+
+
+def _is_hole(node: ast.expr) -> bool:
+    return isinstance(node, ast.FormattedValue) and node.conversion == -1 and not node.format_spec
+
+
+def _within(frame: Frame, worlds: int, node: ast.expr) -> Value:
+    before = frame.worlds
+    if not before & worlds:
+        return ()
+    frame.worlds &= worlds
+    value = evaluate(frame, node)
+    frame.worlds |= before & ~worlds
+    return only(value, worlds)
+
+
+def _short_circuit(frame: Frame, parts: list[ast.expr], is_and: bool) -> Value:
+    results, going = [], EVERYWHERE
+    for part in parts[:-1]:
+        value = _within(frame, going, part)
+        true, false = objects.truth(frame, value)
+        if is_and:
+            results.append(only(const(False), false & going))
+        else:
+            kept = tuple(p for p in value if not isinstance(p[0], Const) or p[0].value)
+            results.append(only(kept, true))
+        going &= true if is_and else false
+    return join(*results, _within(frame, going, parts[-1])) or UNKNOWN
+
+
+def _attribute(frame: Frame, atom: Atom, name: str) -> Value:
+    if isinstance(atom, Ref) and in_vllm(atom.dotted):
+        frame.program.log.read(frame, f"{atom.dotted}.{name}")
+    if isinstance(atom, Instance) and atom.cls and name not in atom.members:
+        for getter in atoms_of(atom.cls.lookup(name) or ()):
+            if isinstance(getter, Function) and getter.kind == "property":
+                return calls.call(frame, one(getter), [one(atom)], {})
+    return objects.attribute(frame, atom, name) or UNKNOWN
+
+
+def _subscript(frame: Frame, atom: Atom, key: Value) -> Value:
+    if isinstance(atom, Class):
+        if hook := atom.lookup("__class_getitem__"):
+            return calls.call(frame, hook, [one(atom), key], {})
+        subscripts = {"__args__": sequence([key]), "__origin__": one(atom)}
+        return one(Class(atom.name, [one(atom)], subscripts, frame))
+    return each(key, lambda index: objects.item(frame, atom, index))
+
+
+def combine(op: ast.operator, left: Value, right: Value) -> Value:
+    def step(a: Atom, b: Atom) -> Value:
+        if isinstance(a, Table) and isinstance(b, Table) and isinstance(op, ast.Add | ast.BitOr):
+            if a.entries and is_dull(one(a)) and is_dull(one(b)):
+                return one(Table(a.kind, [], open=True))
+            table = Table(a.kind, [], a.open or b.open)
+            for entry in (*a.entries, *b.entries):
+                table.add(*entry)
+            return one(table)
+        if isinstance(a, Const) and isinstance(a.value, str):
+            if isinstance(op, ast.Add):
+                return fold(operator.add, one(a), one(b))
+            if isinstance(op, ast.Mod) and not re.search("%[^s]", a.value):
+                return fold(operator.mod, one(a), one(b))
+        return UNKNOWN
+
+    return UNKNOWN if left is UNKNOWN else each(left, lambda a: each(right, lambda b: step(a, b)))
+
+
+def _compare(frame: Frame, node: ast.Compare) -> Value:
+    values = [evaluate(frame, part) for part in (node.left, *node.comparators)]
+    true, false = EVERYWHERE, 0
+    for op, left, right in zip(node.ops, values, values[1:], strict=False):
+        if left is UNKNOWN or right is UNKNOWN:
+            false = EVERYWHERE
+            continue
+        if isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
+            _note_identity(frame, left, right)
+        if isinstance(op, ast.Is | ast.IsNot):
+            same = objects.truth(frame, _identical(frame, left, right))
+            may, may_not = same if isinstance(op, ast.Is) else reversed(same)
+        else:
+            may, may_not = objects.truth(frame, fold(_COMPARISONS[type(op)], left, right))
+        true, false = true & may, false | may_not
+    return objects.either(true, false)
+
+
+def _identical(frame: Frame, left: Value, right: Value) -> Value:
+    def step(atom: Atom) -> Value:
+        if isinstance(atom, Const):
+            return const(atom.value is None)
+        return objects.either(~objects.solid(frame, atom), EVERYWHERE)
+
+    return each(left, step) if right == NONE else UNKNOWN
+
+
+def _note_identity(frame: Frame, left: Value, right: Value) -> None:
+    """In a loop over all modules, ``module.name is original`` says which symbol is the target."""
+    atoms = [*atoms_of(left), *atoms_of(right)]
+    for name in (a.attribute for a in atoms if isinstance(a, Unknown) and a.attribute):
+        for original in (a for a in atoms if isinstance(a, Ref)):
+            frame.program.log.swept[frame.unit, name] = original
+
+
+def _entry(frame: Frame, node: ast.expr) -> Value:
+    return handed_over(evaluate(frame, node), Place(frame.file.path, node.lineno))
+
+
+def _sequence(frame: Frame, parts: list[ast.expr], kind: Literal["tuple", "list"]) -> Value:
+    table = Table(kind, [])
+    for part in parts:
+        if isinstance(part, ast.Starred):
+            values, sure = objects.elements(frame, evaluate(frame, part.value))
+            table.open |= not sure
+        else:
+            values = [_entry(frame, part)]
+        for value in values:
+            table.add(None, value)
+    return one(table)
+
+
+def _dict(frame: Frame, node: ast.Dict) -> Value:
+    table = Table("dict", [])
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is not None:
+            table.add(_entry(frame, key), _entry(frame, value))
+            continue
+        for atom in atoms_of(evaluate(frame, value)):
+            other = objects.table_of(frame, atom)
+            table.open |= other is None or other.open
+            for entry in other.entries if other else ():
+                table.add(*entry)
+    return one(table)
+
+
+def _comprehend(
+    frame: Frame,
+    node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp,
+    clauses: Sequence[ast.comprehension],
+    table: Table,
+) -> None:
+    if not clauses:
+        is_dict = isinstance(node, ast.DictComp)
+        key = evaluate(frame, node.key) if isinstance(node, ast.DictComp) else None
+        value = evaluate(frame, node.value if isinstance(node, ast.DictComp) else node.elt)
+        table.add(only(key, frame.worlds) if is_dict and key else None, only(value, frame.worlds))
+        return
+    values, sure = objects.elements(frame, evaluate(frame, clauses[0].iter))
+    table.open |= not sure
+    worlds = frame.worlds
+    for value in values:
+        frame.program.spend()
+        frame.worlds = worlds & cover(value)
+        assign(frame, clauses[0].target, value)
+        for test in clauses[0].ifs:
+            true, false = objects.truth(frame, evaluate(frame, test))
+            table.open |= bool(true & false & frame.worlds)
+            frame.worlds &= true
+        if frame.worlds:
+            _comprehend(frame, node, clauses[1:], table)
+
+
+def _call(frame: Frame, node: ast.Call) -> Value:
+    callee = evaluate(frame, node.func)
+    args: list[Value] = []
+    for arg in node.args:
+        if isinstance(arg, ast.Starred):
+            args += objects.elements(frame, evaluate(frame, arg.value))[0]
+        else:
+            args.append(evaluate(frame, arg))
+    keywords: dict[str, Value] = {}
+    for keyword in node.keywords:
+        value = evaluate(frame, keyword.value)
+        if keyword.arg:
+            keywords[keyword.arg] = value
+        else:
+            keywords |= calls.unpacked(frame, value)
+    line, frame.line = frame.line, node.lineno
+    result = calls.call(frame, callee, args, keywords, node)
+    frame.line = line
+    return result
+
+
+def assign(frame: Frame, target: ast.expr, value: Value) -> None:
+    match target:
+        case ast.Name(name):
+            frame.bind(name, value)
+        case ast.Attribute(owner, name):
+            writes.set_attribute(
+                frame, evaluate(frame, owner), const(name), value, "assign", target
+            )
+        case ast.Subscript(owner, index):
+            writes.set_item(frame, evaluate(frame, owner), evaluate(frame, index), value, target)
+        case ast.Tuple(parts) | ast.List(parts):
+            stars = [i for i, part in enumerate(parts) if isinstance(part, ast.Starred)]
+            for i, part in enumerate(parts):
+                index: int | slice = i - len(parts) if stars and i > stars[0] else i
+                if isinstance(part, ast.Starred):
+                    part, index = part.value, slice(i, i + 1 - len(parts) or None)
+                assign(frame, part, _part(frame, value, Const(index)))
+
+
+def _part(frame: Frame, value: Value, index: Const) -> Value:
+    def step(atom: Atom) -> Value:
+        return objects.item(frame, objects.table_of(frame, atom) or atom, index)
+
+    return each(value, step) or UNKNOWN

@@ -1,0 +1,106 @@
+"""The state of tracing one module, class body or function call."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from vllm_compat._scan.files import File, Place
+from vllm_compat._scan.trace.values import Class, Value, join, only
+
+if TYPE_CHECKING:
+    from vllm_compat._scan.trace.program import Program
+
+
+class State(NamedTuple):
+    names: dict[str, Value]
+    worlds: int
+
+
+@dataclass
+class Handler:
+    """A ``try`` or ``suppress`` that is in force."""
+
+    imports: bool
+    attributes: bool
+    #: The worlds in which it has caught a name that vLLM lacks.
+    caught: int = 0
+
+
+@dataclass
+class Loop:
+    breaks: list[State] = field(default_factory=list)
+    continues: list[State] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Frame:
+    program: Program = field(repr=False)
+    file: File
+    #: The module or function whose trace this is part of. It stays the same in followed calls.
+    unit: ast.AST
+    #: The worlds in which this point is reached; none after a return.
+    worlds: int
+    #: The enclosing scope, and the frame that made the call.
+    outer: Frame | None = field(default=None, repr=False)
+    caller: Frame | None = field(default=None, repr=False)
+    node: ast.AST | None = None
+    names: dict[str, Value] = field(default_factory=dict, repr=False)
+    line: int = 1
+    #: The class whose body or method this is.
+    cls: Class | None = field(default=None, repr=False)
+    handlers: tuple[Handler, ...] = ()
+    loops: list[Loop] = field(default_factory=list)
+    returns: list[Value] = field(default_factory=list, repr=False)
+    yields: list[Value] = field(default_factory=list, repr=False)
+    globals: set[str] = field(default_factory=set)
+    stars: list[str] = field(default_factory=list)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.file.path, self.line)
+
+    @property
+    def module(self) -> Frame:
+        return self.outer.module if self.outer else self
+
+    @property
+    def cls_body(self) -> bool:
+        return isinstance(self.node, ast.ClassDef)
+
+    def stack(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame:
+            yield frame
+            frame = frame.caller
+
+    def bind(self, name: str, value: Value) -> None:
+        if name in self.globals and self.outer:
+            shared = self.module.names
+            shared[name] = join(shared.get(name, ()), only(value, self.worlds))
+        self.names[name] = value
+
+    def state(self) -> State:
+        return State(self.names, self.worlds)
+
+    def branch(self, start: State, worlds: int) -> None:
+        self.names, self.worlds = dict(start.names), worlds
+
+    def merge(self, states: list[State]) -> None:
+        """Continue from wherever these branches ended."""
+        live = [state for state in states if state.worlds]
+        if not live:
+            self.worlds = 0
+            return
+        names, worlds = live[0]
+        for other in live[1:]:
+            for name, value in other.names.items():
+                mine = names.get(name)
+                if mine is None:
+                    names[name] = value
+                elif mine is not value:
+                    names[name] = join(only(mine, worlds), only(value, other.worlds)) or value
+            worlds |= other.worlds
+        self.names, self.worlds = names, worlds

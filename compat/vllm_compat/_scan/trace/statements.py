@@ -1,0 +1,256 @@
+"""The effect of statements on a frame."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from vllm_compat._scan.trace import calls, objects, writes
+from vllm_compat._scan.trace.expressions import assign, combine, evaluate
+from vllm_compat._scan.trace.frame import Frame, Handler, Loop, State
+from vllm_compat._scan.trace.values import (
+    UNKNOWN,
+    Class,
+    Instance,
+    Module,
+    Table,
+    Value,
+    atoms_of,
+    const,
+    cover,
+    is_dull,
+    one,
+    only,
+    sequence,
+)
+from vllm_compat._scan.trace.worlds import ELSEWHERE
+
+_CATCH_ALL = {"Exception", "BaseException"}
+_TRY = (ast.Try, getattr(ast, "TryStar", ast.Try))
+
+
+def execute(frame: Frame, body: Sequence[ast.stmt]) -> None:
+    for node in body:
+        if not frame.worlds:
+            return
+        frame.line = node.lineno
+        frame.program.spend()
+        _statement(frame, node)
+
+
+def _statement(frame: Frame, node: ast.stmt) -> None:
+    match node:
+        case ast.Assign(targets, source):
+            value = evaluate(frame, source)
+            for target in targets:
+                assign(frame, target, value)
+        case ast.Expr(source):
+            evaluate(frame, source)
+        case ast.If(test, body, orelse):
+            true, false = objects.truth(frame, evaluate(frame, test))
+            _branches(frame, [(true, body), (false, orelse)])
+        case ast.Return(source):
+            frame.returns.append(only(evaluate(frame, source), frame.worlds))
+            frame.worlds = 0
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            _decorate(frame, node, one(frame.program.define(frame, node)))
+        case ast.AnnAssign(target, _, source) if source:
+            assign(frame, target, evaluate(frame, source))
+        case ast.AugAssign():
+            _augment(frame, node)
+        case ast.Import() | ast.ImportFrom():
+            _import(frame, node)
+        case ast.Raise():
+            frame.program.doubts += 1
+            frame.worlds = 0
+        case ast.For(target, source) | ast.AsyncFor(target, source):
+            _loop(frame, node, target, *objects.elements(frame, evaluate(frame, source)))
+        case ast.While(test):
+            evaluate(frame, test)
+            _loop(frame, node, None, [UNKNOWN], False)
+        case ast.Break() | ast.Continue() if frame.loops:
+            loop = frame.loops[-1]
+            (loop.breaks if isinstance(node, ast.Break) else loop.continues).append(frame.state())
+            frame.worlds = 0
+        case ast.With() | ast.AsyncWith():
+            _with(frame, node)
+        case ast.ClassDef():
+            _class(frame, node)
+        case ast.Delete(targets):
+            for target in targets:
+                if isinstance(target, ast.Attribute | ast.Subscript):
+                    assign(frame, target, writes.DELETED)
+        case ast.Global(names):
+            frame.globals.update(names)
+        case ast.Match(subject, cases):
+            evaluate(frame, subject)
+            _branches(frame, [(frame.worlds, body) for body in (*(c.body for c in cases), [])])
+        case _ if isinstance(node, _TRY):
+            _try(frame, node)  # type: ignore[arg-type, unused-ignore]
+
+
+def _branches(frame: Frame, branches: list[tuple[int, list[ast.stmt]]]) -> None:
+    start, ends = frame.state(), []
+    for worlds, body in branches:
+        frame.branch(start, start.worlds & worlds)
+        execute(frame, body)
+        ends.append(frame.state())
+    frame.merge(ends)
+
+
+def _augment(frame: Frame, node: ast.AugAssign) -> None:
+    old, more = evaluate(frame, node.target), evaluate(frame, node.value) or UNKNOWN
+    if isinstance(node.target, ast.Name):
+        frame.bind(node.target.id, combine(node.op, old, more))
+    elif isinstance(node.op, ast.Add | ast.BitOr) and isinstance(more[0][0], Table):
+        calls.call_method(
+            frame, old, "extend" if isinstance(node.op, ast.Add) else "update", [more]
+        )
+
+
+def _loop(
+    frame: Frame,
+    node: ast.For | ast.AsyncFor | ast.While,
+    target: ast.expr | None,
+    values: list[Value],
+    sure: bool,
+) -> None:
+    if all(map(is_dull, values)):
+        values, sure = [UNKNOWN], False
+    loop = Loop()
+    frame.loops.append(loop)
+    for value in values:
+        start = frame.state()
+        frame.branch(start, start.worlds & cover(value))
+        if target:
+            assign(frame, target, value)
+        execute(frame, node.body)
+        skipped = State(start.names, start.worlds & ~cover(value) if sure else start.worlds)
+        frame.merge([frame.state(), *loop.continues, skipped])
+        loop.continues.clear()
+    frame.loops.pop()
+    execute(frame, node.orelse)
+    frame.merge([frame.state(), *loop.breaks])
+
+
+def _handler(caught: Sequence[ast.expr | None]) -> Handler:
+    names = {
+        getattr(part, "id", None) or getattr(part, "attr", None) if node else "Exception"
+        for node in caught
+        for part in getattr(node, "elts", [node])
+    }
+    return Handler(
+        imports=bool(names & {"ImportError", "ModuleNotFoundError", *_CATCH_ALL}),
+        attributes=bool(names & {"AttributeError", *_CATCH_ALL}),
+    )
+
+
+def _guarded(frame: Frame, handler: Handler, body: list[ast.stmt]) -> State:
+    """Trace a body under a handler, and give the state in which the handler starts."""
+    start, doubts = frame.state(), frame.program.doubts
+    frame.branch(start, start.worlds)
+    frame.handlers += (handler,)
+    execute(frame, body)
+    frame.handlers = frame.handlers[:-1]
+    # Where the body did only things that are understood, it fails only for lack of a vLLM name.
+    understood = frame.program.doubts == doubts and (handler.imports or handler.attributes)
+    may_fail = handler.caught | ELSEWHERE if understood else start.worlds
+    return State(frame.names | start.names, start.worlds & may_fail)
+
+
+def _try(frame: Frame, node: ast.Try) -> None:
+    start = frame.worlds
+    recovering = [h.type for h in node.handlers if not isinstance(h.body[-1], ast.Raise)]
+    failed = _guarded(frame, _handler(recovering), node.body)
+    execute(frame, node.orelse)
+    ends = [frame.state()]
+    for clause in node.handlers:
+        frame.branch(failed, failed.worlds)
+        execute(frame, clause.body)
+        ends.append(frame.state())
+    frame.merge(ends)
+    going, frame.worlds = frame.worlds, start
+    execute(frame, node.finalbody)
+    frame.worlds &= going
+
+
+def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> None:
+    suppressed: list[ast.expr] = []
+    for part in node.items:
+        source = part.context_expr
+        value = evaluate(frame, source)
+        if isinstance(source, ast.Call) and ast.unparse(source.func).endswith("suppress"):
+            suppressed += source.args
+        if any(isinstance(atom, Instance) for atom in atoms_of(value)):
+            calls.call_method(frame, value, "__enter__", [])
+        else:
+            value = UNKNOWN
+        if part.optional_vars:
+            assign(frame, part.optional_vars, value)
+    if suppressed:
+        failed = _guarded(frame, _handler(suppressed), node.body)
+        frame.merge([frame.state(), failed])
+    else:
+        execute(frame, node.body)
+
+
+def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
+    program = frame.program
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            program.note_import(frame, alias.name)
+            name = alias.name if alias.asname else alias.name.partition(".")[0]
+            module = one(Module(name)) if program.owns(name) else objects.outside(frame, name)
+            frame.bind(alias.asname or name, module)
+        return
+    origin = program.absolute(frame.file, node.module, node.level)
+    for alias in node.names:
+        frame.line = alias.lineno
+        if alias.name == "*":
+            program.note_import(frame, origin)
+            frame.module.stars.append(origin)
+            continue
+        program.note_import(frame, f"{origin}.{alias.name}")
+        if node.level or program.owns(origin):
+            value = one(Module(origin, alias.name))
+        else:
+            value = objects.outside(frame, f"{origin}.{alias.name}")
+        frame.bind(alias.asname or alias.name, value)
+
+
+def _decorate(
+    frame: Frame, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, value: Value
+) -> None:
+    for decorator in reversed(node.decorator_list):
+        frame.line = decorator.lineno
+        if isinstance(decorator, ast.Attribute) and decorator.attr in ("setter", "deleter"):
+            return
+        value = calls.decorate(frame, evaluate(frame, decorator), value)
+    frame.bind(node.name, value)
+
+
+def _class(frame: Frame, node: ast.ClassDef) -> None:
+    cls = Class(node.name, [evaluate(frame, base) for base in node.bases], {}, frame, node)
+    cls.members["__orig_bases__"] = sequence(cls.bases)
+    keywords = {k.arg: evaluate(frame, k.value) for k in node.keywords if k.arg}
+    body = Frame(frame.program, frame.file, frame.unit, frame.worlds, frame, frame.caller, node)
+    body.cls = cls
+    for statement in node.body:
+        execute(body, [statement])
+        if len(body.names) > len(cls.lines):
+            cls.lines = dict.fromkeys(body.names, statement.lineno) | cls.lines
+    cls.members |= body.names
+    frame.program.classes.append(cls)
+    for base in cls.lineage()[1:]:
+        if base.node and not any(other in cls.lineage() for other in base.subclasses):
+            base.subclasses.append(cls)
+    metaclass = keywords.pop("metaclass", None)
+    inherited = (base.members.get("__init_subclass__") for base in cls.lineage()[1:])
+    if hook := next(filter(None, inherited), None):
+        calls.call(frame, hook, [one(cls)], keywords)
+    if metaclass := metaclass or cls.lookup("__metaclass__"):
+        cls.members["__metaclass__"] = metaclass
+        namespace = objects.members(frame, cls)
+        args = [const(cls.name), sequence(cls.bases), one(namespace) if namespace else UNKNOWN]
+        calls.run_metaclass(frame, metaclass, cls, args, keywords)
+    _decorate(frame, node, one(cls))

@@ -1,0 +1,297 @@
+"""What the tracer knows of a value: its alternatives, each with the worlds in which it holds."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+from vllm_compat._scan.files import Place
+from vllm_compat._scan.trace.worlds import EVERYWHERE
+
+if TYPE_CHECKING:
+    from vllm_compat._scan.trace.frame import Frame
+
+MAX_ALTERNATIVES = 40
+MAX_ENTRIES = 2_000
+MAX_TEXT = 500
+
+FunctionNode: TypeAlias = "ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda"
+
+
+@dataclass(frozen=True, slots=True)
+class Unknown:
+    #: A "namespace" is some module or class, so that writing to it looks like a patch. "loaded" is
+    #: each module of ``sys.modules`` in turn.
+    kind: Literal["", "namespace", "loaded"] = ""
+    #: The attribute of a loaded module that this was read from.
+    attribute: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: Any
+    #: The table entry or the call that handed this name to a helper. A site is reported there.
+    origin: Place | None = None
+    #: This is vLLM's version string.
+    is_release: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """Something outside the plugin, by the path through which the plugin reached it."""
+
+    dotted: str
+
+
+@dataclass(frozen=True, slots=True)
+class Module:
+    """A module of the plugin or, with `name`, a from-import of it that is looked up when used."""
+
+    module: str
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    node: FunctionNode
+    scope: Frame
+    #: The descriptor around it: "staticmethod", "classmethod", "property" or none.
+    kind: str = ""
+    #: Arguments that are already supplied, by a method lookup or by `functools.partial`.
+    bound: tuple[Value, ...] = field(default=(), repr=False)
+    keywords: tuple[tuple[str, Value], ...] = field(default=(), repr=False)
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "<lambda>")
+
+
+@dataclass(eq=False, slots=True)
+class Class:
+    name: str
+    bases: list[Value]
+    members: dict[str, Value]
+    scope: Frame
+    node: ast.ClassDef | None = None
+    #: The line on which each member is defined.
+    lines: dict[str, int] = field(default_factory=dict)
+    subclasses: list[Class] = field(default_factory=list, repr=False)
+
+    def lineage(self) -> list[Class]:
+        """This class and its bases within the plugin, nearest first."""
+        found = [self]
+        for cls in found:
+            bases = (atom for base in cls.bases for atom, _ in base if isinstance(atom, Class))
+            found.extend(base for base in bases if base not in found)
+        return found
+
+    def lookup(self, name: str) -> Value | None:
+        return next((cls.members[name] for cls in self.lineage() if name in cls.members), None)
+
+
+@dataclass(eq=False, slots=True)
+class Instance:
+    cls: Class | None
+    members: dict[str, Value] = field(default_factory=dict)
+    #: The fields of a record, in order, so that it can be unpacked.
+    fields: tuple[str, ...] = ()
+    #: It was made from something that could be a target or a replacement.
+    is_traced: bool = False
+
+
+class Entry(NamedTuple):
+    key: Value | None
+    value: Value
+
+
+@dataclass(eq=False, slots=True)
+class Table:
+    kind: Literal["tuple", "list", "dict"]
+    entries: list[Entry]
+    #: It may hold more than `entries`, or hold them in another order.
+    open: bool = False
+    _named: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+
+    def add(self, key: Value | None, value: Value) -> None:
+        name = text_of(key[0][0]) if key and len(key) == 1 else None
+        if name and (index := self._named.setdefault(name, len(self.entries))) < len(self.entries):
+            old_key, old = self.entries[index]
+            keys = tuple((atom, where | cover(key or ())) for atom, where in old_key or ())
+            self.entries[index] = Entry(keys, join(old, value))
+        elif len(self.entries) < MAX_ENTRIES:
+            self.entries.append(Entry(key, value))
+        else:
+            self.open = True
+            self.entries[-1] = Entry(key and UNKNOWN, UNKNOWN)
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """An owner's attributes as a mapping: ``__dict__`` or a class's fields; or one such field."""
+
+    owner: Atom
+    kind: Literal["__dict__", "field"]
+    name: Const | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """A built-in method, such as ``str.split`` or ``dict.items``, with its receiver."""
+
+    receiver: Atom
+    name: str
+
+
+Atom: TypeAlias = (
+    Unknown | Const | Ref | Module | Function | Class | Instance | Table | View | Method
+)
+Value: TypeAlias = tuple[tuple[Atom, int], ...]
+
+
+def one(atom: Atom) -> Value:
+    return ((atom, EVERYWHERE),)
+
+
+def const(value: object, origin: Place | None = None) -> Value:
+    return one(Const(value, origin))
+
+
+def sequence(values: Iterable[Value], kind: Literal["tuple", "list"] = "tuple") -> Value:
+    table = Table(kind, [])
+    for value in values:
+        table.add(None, value)
+    return one(table)
+
+
+OPAQUE = Unknown()
+UNKNOWN = one(OPAQUE)
+NAMESPACE = one(Unknown("namespace"))
+NONE, TRUE, FALSE = const(None), const(True), const(False)
+
+
+def only(value: Value, worlds: int) -> Value:
+    return tuple((atom, where & worlds) for atom, where in value if where & worlds)
+
+
+def cover(value: Value) -> int:
+    worlds = 0
+    for _, where in value:
+        worlds |= where
+    return worlds
+
+
+def join(*values: Value) -> Value:
+    atoms: list[Atom] = []
+    masks: list[int] = []
+    versioned = 0
+    for value in values:
+        for atom, where in value:
+            if isinstance(atom, Const) and atom.is_release:
+                versioned |= where
+            if len(atoms) >= MAX_ALTERNATIVES:
+                atom = OPAQUE
+            if atom in atoms:
+                masks[atoms.index(atom)] |= where
+            elif where:
+                atoms.append(atom)
+                masks.append(where)
+    if versioned:
+        # Version helpers also read an override from the environment, or have a fallback.
+        for i, atom in enumerate(atoms):
+            if not (isinstance(atom, Const) and atom.is_release):
+                masks[i] &= ~versioned
+    return tuple(pair for pair in zip(atoms, masks, strict=True) if pair[1])
+
+
+def each(value: Value, step: Callable[[Atom], Value]) -> Value:
+    if len(value) == 1 and value[0][1] == EVERYWHERE:
+        return step(value[0][0])
+    return join(*(only(step(atom), where) for atom, where in value)) or UNKNOWN
+
+
+def atoms_of(value: Value) -> Iterator[Atom]:
+    return (atom for atom, _ in value)
+
+
+def text_of(atom: Atom) -> str | None:
+    return atom.value if isinstance(atom, Const) and isinstance(atom.value, str) else None
+
+
+def is_dull(value: Value, depth: int = 0) -> bool:
+    """Whether this is data that names nothing. Most of a plugin's tables hold only such."""
+    for atom, _ in value:
+        if isinstance(atom, Table):
+            parts = (part for entry in atom.entries for part in entry if part)
+            if depth < 3 and not all(is_dull(part, depth + 1) for part in parts):
+                return False
+        elif isinstance(atom, Instance):
+            if atom.is_traced:
+                return False
+        elif atom != OPAQUE and (not isinstance(atom, Const) or isinstance(atom.value, str)):
+            return False
+    return True
+
+
+def handed_over(value: Value, place: Place) -> Value:
+    """Mark strings with the place that lists or passes them, unless they have one."""
+    for atom, _ in value:
+        if isinstance(atom, Const) and atom.origin is None and isinstance(atom.value, str):
+            return tuple(
+                (replace(a, origin=a.origin or place) if isinstance(a, Const) else a, where)
+                for a, where in value
+            )
+    return value
+
+
+def fold(operation: Callable[..., object], *values: Value) -> Value:
+    """Compute with constants. `operation` is always one of ours, never the plugin's."""
+    results = []
+    for arguments, where, origin in _combinations(values, 0):
+        try:
+            result = UNKNOWN if arguments is None else _lift(operation(*arguments), origin)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            result = UNKNOWN
+        results.append(only(result, where))
+    return join(*results) or UNKNOWN
+
+
+_Combination: TypeAlias = tuple[list[Any] | None, int, Place | None]
+
+
+def _combinations(values: Iterable[Value], depth: int) -> list[_Combination]:
+    """Each way to make all the values plain Python; None where one of them is not a constant."""
+    found: list[_Combination] = [([], EVERYWHERE, None)]
+    for value in values:
+        plain = [
+            (p, where & w, o) for atom, where in value or UNKNOWN for p, w, o in _plain(atom, depth)
+        ]
+        found = [
+            (None if done is None or p is None else done + p, where & w, o or origin)
+            for done, where, origin in found
+            for p, w, o in plain
+            if where & w
+        ]
+        if len(found) > 4 * MAX_ALTERNATIVES:
+            return [(None, EVERYWHERE, None)]
+    return found
+
+
+def _plain(atom: Atom, depth: int) -> list[_Combination]:
+    if isinstance(atom, Const):
+        return [([atom.value], EVERYWHERE, atom.origin)]
+    # A list that starts empty is filled at run time, by code that may not have been traced yet.
+    if isinstance(atom, Table) and atom.kind != "dict" and not atom.open and depth < 2:
+        if 0 < len(atom.entries) <= MAX_ALTERNATIVES:
+            items = _combinations((entry.value for entry in atom.entries), depth + 1)
+            return [(p and [tuple(p)], where, origin) for p, where, origin in items]
+    return [(None, EVERYWHERE, None)]
+
+
+def _lift(result: object, origin: Place | None) -> Value:
+    if isinstance(result, tuple | list):
+        return sequence(_lift(item, origin) for item in result)
+    if isinstance(result, str | bytes) and len(result) > MAX_TEXT:
+        return UNKNOWN
+    return const(result, origin if isinstance(result, str) else None)

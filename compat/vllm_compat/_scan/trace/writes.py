@@ -1,0 +1,214 @@
+"""Writing to values. A write that lands outside the plugin's own objects is a patch."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from vllm_compat._scan.files import Place
+from vllm_compat._scan.trace import objects
+from vllm_compat._scan.trace.frame import Frame
+from vllm_compat._scan.trace.log import Hint, Write
+from vllm_compat._scan.trace.values import (
+    UNKNOWN,
+    Atom,
+    Class,
+    Const,
+    Function,
+    Instance,
+    Module,
+    Ref,
+    Table,
+    Unknown,
+    Value,
+    View,
+    atoms_of,
+    const,
+    handed_over,
+    is_dull,
+    join,
+    one,
+    only,
+    text_of,
+)
+from vllm_compat._scan.trace.worlds import in_vllm
+
+DELETED = one(Ref("builtins.NotImplemented"))
+_HELPER = re.compile(r"(?i)(?<!dis)patch|hook|replace|override|wrap|hijack|inject|setattr|imported")
+_SYMBOL = re.compile(r"vllm([.:]\w+)+")
+_METADATA = {"__doc__", "__module__", "__name__", "__qualname__", "__signature__", "__wrapped__"}
+_INSIDE_A_FUNCTION = {"__code__", "__defaults__", "__kwdefaults__"}
+
+#: For each place and idiom, the possible targets. None stands for one that is not known.
+_Targets = dict[tuple[Place, str], list[tuple[str | None, int]]]
+
+
+def set_attribute(
+    frame: Frame, owners: Value, names: Value, value: Value, idiom: str, node: ast.expr | None
+) -> None:
+    found: _Targets = {}
+    for owner, where in owners:
+        for name, worlds in only(names, where & frame.worlds):
+            text = text_of(name)
+            if text in _METADATA:
+                continue
+            if isinstance(owner, View) and owner.name:  # Model.model_fields["x"].default = ...
+                owner, name, text, idiom = owner.owner, owner.name, text_of(owner.name), "field"
+            if text and not text.isidentifier():
+                text = None
+            if not isinstance(owner, Ref) and text:
+                _remember(frame, owner, text, only(value, worlds))
+            if hit := _target(frame, owner, text, value, idiom):
+                place = (isinstance(name, Const) and name.origin) or frame.place
+                found.setdefault((place, hit[1]), []).append((hit[0], worlds))
+    _log(frame, found, value, node)
+
+
+def _target(
+    frame: Frame, owner: Atom, name: str | None, value: Value, idiom: str
+) -> tuple[str | None, str] | None:
+    """The target and idiom of a write, or None if it is an ordinary assignment."""
+    is_code = any(isinstance(atom, Function | Class) for atom in atoms_of(value))
+    match owner:
+        case Ref(dotted) if name in _INSIDE_A_FUNCTION:
+            return dotted, str(name)
+        case Ref(dotted):
+            return name and f"{dotted}.{name}", idiom
+        case Module(module) if is_code and name and module != frame.file.module:
+            return f"{module}.{name}", idiom
+        case Class() if is_code and name and owner.node and owner.scope.file is not frame.file:
+            return f"{owner.scope.file.module}.{owner.name}.{name}", idiom
+        case Unknown("loaded") if original := frame.program.log.swept.get((frame.unit, name or "")):
+            return original.dotted, "sweep"
+        case Unknown("loaded" | "namespace") if is_code or not _is_plain(value):
+            return None, idiom
+        case Unknown() if idiom in ("mock", "wrapt") or _is_method(value) or name == "__class__":
+            return None, idiom
+    return None
+
+
+def _is_plain(value: Value) -> bool:
+    return all(isinstance(atom, Const | Table) for atom in atoms_of(value))
+
+
+def _is_method(value: Value) -> bool:
+    """Whether this is made to stand in for a method, as opposed to being a callback."""
+    for atom in atoms_of(value):
+        if isinstance(atom, Function) and not atom.scope.cls_body:
+            first = [arg.arg for arg in atom.node.args.args[:1]]
+            if first in (["self"], ["cls"]) or (atom.bound and atom.kind != "staticmethod"):
+                return True
+            if atom.scope.outer and not isinstance(atom.node, ast.Lambda):
+                return atom.scope.program.matches(atom, _CALLS_ORIGINAL)
+    return False
+
+
+_CALLS_ORIGINAL = re.compile(r"(?i)\b_*(orig|old_|prev)\w*\(|@(functools\.)?wraps\(")
+
+
+def _remember(frame: Frame, owner: Atom, name: str, value: Value) -> None:
+    """Follow the plugin's own state, where its helpers keep their targets."""
+    if isinstance(owner, Class | Instance):
+        members = owner.members
+    elif isinstance(owner, Module) and (scope := frame.program.scope_of(owner.module)):
+        members = scope.names
+    else:
+        return
+    if value != only(DELETED, frame.worlds):
+        members[name] = join(members.get(name, ()), value) or UNKNOWN
+
+
+def set_item(
+    frame: Frame, owners: Value, keys: Value | None, value: Value, node: ast.expr | None
+) -> None:
+    """``owner[key] = value`` or, with no key, an entry added to a list or set."""
+    for owner, where in only(owners, frame.worlds):
+        match owner:
+            case Table() if value is DELETED or (keys and owner.kind != "dict"):
+                owner.open = True
+            case Table() if is_dull(value) and is_dull(keys or ()):
+                owner.open = True
+            case Table():
+                # Another path through the code may not add it.
+                owner.open |= frame.caller is not None or frame.outer is not None
+                key = keys and handed_over(only(keys, where), frame.place)
+                owner.add(key, only(value, where))
+            case View(inner, kind):
+                idiom = "field" if kind == "field" else "__dict__"
+                set_attribute(frame, ((inner, where),), keys or UNKNOWN, value, idiom, node)
+            case Ref() if owner == objects.MODULES:
+                _swap_module(frame, only(keys or UNKNOWN, where), value, node)
+            case Ref(dotted) if in_vllm(dotted):
+                key_text = text_of(keys[0][0]) if keys else None
+                _log(frame, {(frame.place, "table"): [(dotted, where)]}, value, node, key_text)
+
+
+def _swap_module(frame: Frame, names: Value, value: Value, node: ast.expr | None) -> None:
+    found: _Targets = {}
+    for name, where in names if value is not DELETED else ():
+        text = text_of(name)
+        if not (text and frame.program.owns(text)):
+            place = (isinstance(name, Const) and name.origin) or frame.place
+            found.setdefault((place, "module-swap"), []).append((text, where))
+    _log(frame, found, value, node)
+
+
+def _log(
+    frame: Frame, found: _Targets, value: Value, node: ast.expr | None, key: str | None = None
+) -> None:
+    for (place, idiom), targets in found.items():
+        stack = tuple(caller.place for caller in frame.stack())
+        known = [(dotted, where) for dotted, where in targets if dotted]
+        caught = any(handler.attributes for handler in frame.handlers)
+        frame.program.log.writes.append(
+            Write(place, stack, frame.unit, frame.worlds, idiom, known, value, node, key, caught)
+        )
+
+
+def note_helper(frame: Frame, node: ast.Call, args: list[Value]) -> None:
+    """Keep a call that looks like a patching helper, in case its work cannot be followed."""
+    atoms = [(value or UNKNOWN)[0][0] for value in args]
+    for index, atom in enumerate(atoms[:2]):
+        spelled = text_of(atom)
+        dotted = atom.dotted if isinstance(atom, Ref) else spelled
+        if dotted and _SYMBOL.fullmatch(dotted) and _HELPER.search(ast.unparse(node.func)):
+            name = next(map(text_of, atoms[index + 1 :]), None)
+            if name and all(part.isidentifier() for part in name.split(".")):
+                dotted = spelled = f"{dotted}.{name}"
+            code = (v for v in args[index + 1 :] if v and isinstance(v[0][0], Function | Class))
+            target = dotted.replace(":", ".")
+            hint = Hint(frame, frame.place, frame.worlds, target, bool(spelled), next(code, None))
+            frame.program.log.hints.append(hint)
+            return
+
+
+def note_decorated(frame: Frame, value: Value) -> None:
+    hints = frame.program.log.hints
+    if hints and hints[-1].place == frame.place and hints[-1].replacement is None:
+        hints[-1].replacement = value
+        hints[-1].decorates = True
+
+
+def settle_hints(log_hints: list[Hint], writes: list[Write]) -> None:
+    """Take the helpers that were not seen to write anything at their word."""
+    seen = {place for write in writes if write.targets for place in (write.place, *write.stack)}
+    written = {(w.place.file, dotted) for w in writes for dotted, _ in w.targets}
+    for hint in log_hints:
+        frame, target = hint.frame, hint.target
+        is_done = hint.place in seen or any(
+            file == hint.place.file and f"{dotted}.".startswith(f"{target}.")
+            for file, dotted in written
+        )
+        if is_done or not hint.replacement or not (hint.is_spelled or hint.decorates):
+            continue
+        frame.line, frame.worlds = hint.place.line, hint.worlds
+        function = hint.replacement[0][0]
+        if frame.program.worlds.is_module(target):
+            frame.program.call_hook(frame, hint.replacement, one(Ref(target)))
+            continue
+        if not hint.is_spelled and isinstance(function, Function):
+            member = f"{target}.{function.name}"
+            target = member if frame.program.worlds.presence(member).present else target
+        owner, _, name = target.rpartition(".")
+        # How the helper passes arguments on is not known, so the replacement is left open.
+        set_attribute(frame, one(Ref(owner)), const(name), UNKNOWN, "helper", None)
