@@ -8,10 +8,14 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from importlib import metadata
 
 import pytest
 
 from symbol_draws import draw
+from vllm_compat._declare.versions import release_of
+from vllm_compat._lock import read_lock
+from vllm_compat._packs import load_pack
 from vllm_compat._source import Codebase, foreign
 from vllm_compat._static.sources import open_source
 
@@ -94,3 +98,15 @@ def test_the_table_of_foreign_bases_is_complete(name):
     heir = type(base)("Heir", (base,), {"__module__": __name__})
     public = {member for member in dir(heir) if not foreign.is_dunder(member)}
     assert public == {m for m in foreign.MEMBERS[name] if not foreign.is_dunder(m)}
+
+
+def test_the_installed_release_matches_the_lock():
+    pack, version = load_pack("vllm_compat_patches"), metadata.version("vllm")
+    lock, release = read_lock(pack.lock_path), release_of(version)
+    if release not in map(release_of, lock.releases("vllm")):
+        pytest.skip(f"vLLM {version} is not locked")
+    code = Codebase.installed({"vllm": release}.get)
+    for patch in (patch for patch in pack.patches if patch.package == "vllm"):
+        assert lock.obsolete_as_installed(patch, code, release) == lock.obsolete(patch, release)
+        for target in (target for target in patch.targets if target.root == "vllm"):
+            assert code.fingerprint(target) == lock.fingerprint(target, release), target

@@ -13,10 +13,7 @@ from vllm_compat._static.render import plain
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "--vllm and --with add releases to the lock or renew them. --matrix, the default, "
-        "writes it afresh."
-    )
+    parser.epilog = "The default is --matrix. Releases that are locked already are kept."
     add_release_options(parser)
     add_pack_option(parser)
     parser.add_argument(
@@ -39,10 +36,7 @@ def run(args: argparse.Namespace) -> int:
     wanted = distributions([patch for pack, _ in packs.values() for patch in pack.patches])
     columns = columns_of(args, wanted)
     # All are made before any is written, so that an error leaves every file as it was.
-    locks = {
-        path: make_lock(pack, columns, None if args.matrix else old)
-        for path, (pack, old) in packs.items()
-    }
+    locks = {path: make_lock(pack, columns, old) for path, (pack, old) in packs.items()}
     results = []
     for path, lock in locks.items():
         pack, old = packs[path]

@@ -22,7 +22,7 @@ def is_dataclass(node: ast.AST | None) -> bool:
 
 
 def lacks_default(value: ast.expr | None) -> bool:
-    """Whether this is a ``field(...)`` that leaves no attribute on a dataclass."""
+    """Whether this is a ``field(...)`` without a plain default."""
     return (
         isinstance(value, ast.Call)
         and last_name(value) in ("field", "Field")
@@ -92,7 +92,8 @@ class Classes:
         for owner in order:
             if node := self._per_instance(owner, name):
                 field = Definition(_below(owner, name), owner.module, node)
-                return Lookup(False, (field,), f"only instances of {cls.target} have '{name}'")
+                reason = f"only instances of {cls.target} have '{name}'"
+                return Lookup(False, (field,), reason, is_field=True)
         return Lookup(False, reason=f"{cls.target} has no '{name}'")
 
     def _own(self, owner: Definition, name: str, order: list[Definition]) -> Lookup:
@@ -111,9 +112,10 @@ class Classes:
         field = scope.declared.get(name) if slot is None else slot
         if field and isinstance(annotated := field.bindings[-1].node, ast.AnnAssign):
             kept = _keeps_field(node, annotated, {c.target.name for c in order if not c.node})
-            if kept is not True:
-                return Lookup(kept, reason=f"{target} is a field with a computed default")
-            return Lookup(True, (Definition(target, module, annotated),))
+            if kept is False:
+                return Lookup(False)
+            reason = "" if kept else f"{target} is a field with a computed default"
+            return Lookup(kept, (Definition(target, module, annotated),), reason, is_field=True)
         if slot and statement:
             return self._follow(module, target, slot, owner)
         if slots := scope.get("__slots__"):
@@ -182,5 +184,6 @@ def _keeps_field(cls: ast.ClassDef, field: ast.AnnAssign, foreign_bases: set[str
     if is_dataclass(cls) and isinstance(field.value, ast.Call):
         if "field" in last_name(field.value).lower().split("_")[1:]:
             return None  # A helper that makes a field, such as vLLM's get_field().
-        return not lacks_default(field.value)
+        # A dataclass takes its own field() away, but not pydantic's Field().
+        return last_name(field.value) == "Field" or not lacks_default(field.value)
     return field.value is not None

@@ -48,7 +48,7 @@ class Codebase(Resolver):
     def exists(self, target: Target) -> bool | None:
         """Whether upstream has it. Unlike `resolve`, counts fields and instance attributes."""
         found = self.resolve(target)
-        return bool(found.definitions) if found.exists is False else found.exists
+        return found.is_field or found.exists
 
     def arguments(self, definition: Definition) -> ast.arguments | None:
         """The parameter list of a function or constructor, ``self`` included."""

@@ -40,6 +40,8 @@ class Lookup(NamedTuple):
     definitions: tuple[Definition, ...] = ()
     #: Why it is absent or unknown.
     reason: str = ""
+    #: Whether instances have it, whatever their class has.
+    is_field: bool = False
 
     @property
     def is_defined(self) -> bool:
@@ -59,4 +61,4 @@ def either(options: Sequence[Lookup]) -> Lookup:
     reason = next((option.reason for option in options if option.reason), "")
     if exists is None and all(option.exists is not None for option in options):
         reason = f"it depends on the machine: in one case {reason}"
-    return Lookup(exists, tuple(definitions), reason)
+    return Lookup(exists, tuple(definitions), reason, all(option.is_field for option in options))

@@ -28,6 +28,8 @@ class Module:
         self.folders = tuple(folders)
         #: Why it has no tree, once `tree` has been asked for.
         self.problem = ""
+        #: How many characters its tree was made from.
+        self.parsed = 0
 
     @property
     def root(self) -> str:
@@ -65,12 +67,14 @@ class Module:
         text = self.text
         if self.problem:
             return None
+        self.parsed = len(text)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Upstream's invalid escapes are not ours.
                 return ast.parse(text)
         except SyntaxError as error:
             self.problem = f"{self.file} does not parse: line {error.lineno}: {error.msg}"
+            self.problem += " (on Python {}.{})".format(*sys.version_info)
         except (ValueError, RecursionError, MemoryError) as error:
             self.problem = f"{self.file} does not parse: {error or 'it is nested too deeply'}"
         return None

@@ -35,6 +35,15 @@ class Resolver:
         self._consulted.add(name)
         return self._find(name)
 
+    def trim(self, limit: int) -> None:
+        """Forget all that was parsed, once it is more than `limit` characters of source.
+
+        Definitions from before will not equal those from after.
+        """
+        if sum(module.parsed for module in self._modules.values() if module) > limit:
+            self._modules.clear()
+            self.classes = Classes(self.evaluate, self._follow)
+
     def _find(self, name: str) -> Module | None:
         if name not in self._modules:
             parent, _, last = name.rpartition(".")
@@ -52,7 +61,8 @@ class Resolver:
         if not parent:
             return False if self._complete else None
         if package := self._find(parent):
-            is_opaque = package.path is None and not package.folders
+            # A plain module can have submodules only by registering them itself.
+            is_opaque = not package.folders and (not package.path or "sys.modules[" in package.text)
             return None if is_opaque or (may_be_built(name) and not self._complete) else False
         return self.has_module(parent) and None
 

@@ -17,6 +17,9 @@ from vllm_compat._source import Codebase, Module
 from vllm_compat._source.modules import MAX_FILE_BYTES, find_in
 from vllm_compat._static.sources import Source
 
+#: A syntax tree takes about 35 times the memory of its source.
+_MAX_PARSED = 2_500_000
+
 
 def release_in(source: Source) -> Version | None:
     return release_of(source.version) if source.version else None
@@ -37,6 +40,11 @@ class Snapshot(Codebase):
     def _top(self, name: str) -> Module | None:
         roots = [s.root for s in self.sources if not s.packages or name in s.packages]
         return find_in(roots, name)
+
+    def trimmed(self) -> Snapshot:
+        """Bound the memory that it holds. Call this between two pieces of work."""
+        self.trim(_MAX_PARSED)
+        return self
 
     def files(self, root: str) -> dict[str, bytes]:
         """Every module of a top-level package, with its raw text."""

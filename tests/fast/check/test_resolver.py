@@ -79,6 +79,13 @@ FILES = {
             global late
             late = 1
     """,
+    "toy/registers.py": "import sys\nsys.modules[__name__ + '.inner'] = sys",
+    "toy/settings.py": """
+        @config
+        class Settings:
+            kept: list = Field(default_factory=list)
+            copied: list = get_field(Other, "copied")
+    """,
     "toy/open.py": "globals().update(made=1)",
     "toy/proxy.py": "import os\ndef __getattr__(name): return getattr(os, name)",
     "toy/layers.py": """
@@ -166,6 +173,8 @@ def test_answers_agree_with_importing(root, code, monkeypatch):
         ("toy.branches:one_side", "branch at toy/branches.py:3"),
         ("toy.branches:late", "at run time"),
         ("toy.branches:both.real", "only at run time"),
+        ("toy.registers.inner:path", "not here"),
+        ("toy.settings:Settings.copied", "computed default"),
         ("toy.open:made", "at run time"),
         ("toy.proxy:sep", "__getattr__"),
         ("toy.layers:Other.inherited", "elsewhere.Thing"),
@@ -193,6 +202,8 @@ def test_an_import_of_itself_ends(code):
 def test_conditions_count_fields_and_instance_attributes(code):
     assert code.exists(Target.parse("toy.shapes:Config.needed")) is True
     assert code.exists(Target.parse("toy.shapes:Child.size")) is True
+    assert code.exists(Target.parse("toy.settings:Settings.copied")) is True
+    assert code.resolve(Target.parse("toy.settings:Settings.kept")).exists is True
 
 
 @pytest.mark.parametrize(

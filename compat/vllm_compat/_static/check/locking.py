@@ -37,9 +37,9 @@ def make_lock(pack: Pack, columns: Sequence[Column], old: Lock | None = None) ->
         alone = Snapshot(column.source) if column.vllm else now
         for target in (t for t in targets if column.holds(t.root)):
             held = fingerprints.setdefault(column.dist, {}).setdefault(target, {})
-            held[names[column]] = _fingerprint(now, target)
+            held[names[column]] = _fingerprint(now.trimmed(), target)
         for patch in (p for p in pack.patches if p.package == column.dist):
-            with alone.tracing() as consulted:
+            with alone.trimmed().tracing() as consulted:
                 holds[patch][names[column]] = patch.remove_when.holds(alone, patch.package)
             modules[patch] |= {m for m in consulted if column.holds(m.partition(".")[0])}
 
@@ -70,7 +70,9 @@ def make_lock(pack: Pack, columns: Sequence[Column], old: Lock | None = None) ->
 def _fingerprint(now: Snapshot, target: Target) -> str | None:
     module = now.module(target.module)
     if module and module.tree is None and module.problem:
-        raise CompatError(f"Cannot lock {now.label}: {module.problem}. Repair it, or leave it out.")
+        raise CompatError(
+            f"Cannot lock {now.label}: {module.problem}. Repair the file, or use a newer Python."
+        )
     return now.fingerprint(target)
 
 

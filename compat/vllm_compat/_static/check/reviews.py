@@ -30,7 +30,10 @@ class Reviews:
         self._columns, self._fetch = columns, fetch
         self._oldest: dict[tuple[Variant, Target], tuple[Column, str]] = {}
         self._published: dict[tuple[str, str], Column | None] = {}
-        self._open = lru_cache(maxsize=4)(Column.open)
+        self._recent = lru_cache(maxsize=3)(Column.open)
+
+    def _open(self, column: Column) -> Snapshot:
+        return self._recent(column).trimmed()
 
     def judge(
         self, lock: Lock | None, variant: Variant, target: Target, column: Column, now: Snapshot

@@ -41,7 +41,8 @@ def check(packs: Sequence[Pack], columns: Sequence[Column], fetch: Fetch) -> Rep
         checks += [_PatchCheck(patch, lock, code, columns, reviews) for patch in pack.patches]
     for column in one_by_one(columns):
         now = column.open()
-        report.findings += [finding for one in checks for finding in one.findings(column, now)]
+        for one in checks:
+            report.findings += one.findings(column, now.trimmed())
     order = {patch: index for index, patch in enumerate(report.patches)}
     report.findings.sort(key=lambda f: (order[f.patch], f.patch.targets.index(f.target)))
     report.notes += [note for one in checks for note in one.notes(tracked)]
@@ -181,7 +182,8 @@ class _PatchCheck:
         for package in sorted({v.package for v in patch.variants if not self._homes[v]}):
             detail = f"no release of {package} was given; use --matrix or --with"
             yield Note("not-checked", patch, detail)
-        if lock and not lock.condition(patch):
+        held = [t for t in patch.targets if any(c.holds(t.root) for c in self.columns)]
+        if lock and held and not (lock.condition(patch) and all(map(lock.package_of, held))):
             yield Note("not-locked", patch, "it is new or edited; run 'vllm-compat lock'")
 
     def _was(self, release: Version) -> bool | None:
