@@ -30,10 +30,13 @@ def v1() -> None:
         top_p=None,
         generators={},
     )
-    prepare = getattr(upstream, "apply_sampling_constraints", None) or upstream.compute_probs
-    target = prepare(_certain([3, 5, 7]), ends, metadata)
-    if "target_probs" in signature(upstream.rejection_sample).parameters:
-        target = target.softmax(1)
+    target = _certain([3, 5, 7])
+    if hasattr(upstream, "compute_probs"):
+        target = upstream.compute_probs(target, ends, metadata)
+    else:
+        target = upstream.apply_sampling_constraints(target, ends, metadata)
+        if "target_probs" in signature(upstream.rejection_sample).parameters:
+            target = target.softmax(1)
     sampled = upstream.rejection_sample(
         _tensor([3, 4, 7]), [2, 1], 2, ends, None, target, _tensor([[8], [9]]), metadata
     )

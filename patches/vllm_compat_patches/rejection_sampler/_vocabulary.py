@@ -27,7 +27,7 @@ class Probabilities:
     """
 
     def __init__(self, table: Tensor, index: Tensor | None = None) -> None:
-        self._table, self._index = table, index
+        self._table, self._index = table.detach(), index
         self.vocab: int = table.shape[1]
 
     def at(self, positions: Tensor, tokens: Tensor) -> Tensor:

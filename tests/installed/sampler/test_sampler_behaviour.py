@@ -58,7 +58,9 @@ def test_a_generator_advances_by_its_own_request_alone_v1(runner, batches, torch
 
 
 def test_a_batch_without_any_draft(runner, batches):
-    batch = replace(batches.random_batch(0, [0.0, 1.0], [0, 0], with_draft=True), top_k=5)
+    batch = batches.random_batch(0, [0.0, 1.0], [0, 0], with_draft=True)
+    if batches.RELEASE in batches.Range(">=0.11.1"):  # Before that, top-k is upstream's alone.
+        batch.top_k = 5
     batch.logits[:, 0, 300] = 200
     assert batches.run(runner, batch) == [[300], [300]]
 

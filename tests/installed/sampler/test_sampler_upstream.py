@@ -17,7 +17,7 @@ from vllm_compat_patches.rejection_sampler._routing import route
 
 def test_the_probe_fails_without_the_patch_and_passes_with_it(unpatched):
     probe = getattr(import_module("vllm_compat_patches.rejection_sampler._probes"), unpatched)
-    no_triton = pytest.raises((TypeError, AttributeError), match=r"subscriptable|triton|Triton")
+    no_triton = pytest.raises((TypeError, AttributeError), match=r"subscriptable|triton|kernel")
     with no_triton:
         probe()
     with applied(f"rejection-sampler.{unpatched}"):
