@@ -7,6 +7,8 @@ import pytest
 
 from source_trees import bench, write
 from vllm_compat._cli import main
+from vllm_compat._declare.target import Target
+from vllm_compat._static.snapshot import Snapshot
 from vllm_compat._static.sources import open_source
 
 __all__ = ["bench"]
@@ -75,3 +77,13 @@ def test_history(capsys):
     assert main(["history", SCHEDULE, "--json", "--vllm", OLD, "--vllm", "0.24.0"]) == 0
     events = json.loads(capsys.readouterr().out)["events"]
     assert [(e["vllm"], e["event"]) for e in events] == [(OLD, "present"), ("0.24.0", "signature")]
+
+
+def test_modules_that_hold_a_from_import():
+    importers = Snapshot(open_source(OLD)).importers(
+        Target.parse("vllm.v1.worker.utils:bind_kv_cache")
+    )
+    assert [module.name for module in importers] == [
+        "vllm.v1.worker.gpu.attn_utils",
+        "vllm.v1.worker.gpu_model_runner",
+    ]

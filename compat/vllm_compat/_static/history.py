@@ -36,14 +36,31 @@ def parse_symbol(text: str, columns: Sequence[Column]) -> Target:
     return target
 
 
+def _earlier_names(target: Target, columns: Sequence[Column]) -> dict[Column, Target]:
+    """What it was called before it got this name. Looking for a move works backwards too."""
+    having = (i for i, column in enumerate(columns) if column.open().resolve(target).is_defined)
+    first, names = next(having, 0), {}
+    later = columns[first].open()
+    for column in one_by_one(columns[:first][::-1]):
+        now = column.open()
+        found = now.resolve(target)
+        if not found.is_defined:
+            if found.exists is None or (older := find_move(now, target, later)) is None:
+                break
+            target = older
+        names[column], later = target, now
+    return names
+
+
 def history(target: Target, columns: Sequence[Column]) -> list[Event]:
-    """The changes, oldest first. After a move the symbol is followed under its new name."""
+    """The changes, oldest first. The symbol is followed through its moves."""
     events: list[Event] = []
     name, before, is_first, unknown = target, None, True, ""
+    earlier = _earlier_names(target, columns)
     for column in one_by_one(columns):
         now = column.open()
         was = name
-        name = target if now.resolve(target).is_defined else name
+        name = target if now.resolve(target).is_defined else earlier.get(column, name)
         found = now.resolve(name)
         if found.exists is None and not found.is_defined:
             if found.reason != unknown:

@@ -137,6 +137,24 @@ def test_what_a_factory_returns(bench, factory, expected):
     assert verdict(bench, m="def f(a, b): ...") == expected
 
 
+@pytest.mark.parametrize(
+    ("replacement", "expected"),
+    [
+        ("staticmethod(lambda a, b: 0)", "ok"),
+        ("functools.cache(lambda a: 0)", "signature"),
+        ("functools.partial(lambda first, a, b: 0, 1)", "ok"),
+        ("Mock()", "ok"),
+        ("None", "unknown"),
+        ("'vllm.m:g'", "signature"),
+        ("'not_installed:f'", "unknown"),
+    ],
+)
+def test_other_kinds_of_replacement(bench, replacement, expected):
+    imports = "import functools\nfrom unittest.mock import Mock"
+    bench.pack(f"{imports}\npatch.replace('vllm.m:f', {replacement})")
+    assert verdict(bench, m="def f(a, b): ...\ndef g(): ...") == expected
+
+
 def test_a_value_has_no_signature(bench):
     bench.pack("patch.wrap('vllm.m:f')(lambda table: {**table, 'npu': 1})")
     assert verdict(bench, m="f = {}") == "ok"

@@ -25,6 +25,15 @@ def test_a_whole_life(bench):
     assert "(a) -> (a, b=...)" in bench.run("history", "vllm.m:f", *paths)[1]
 
 
+def test_a_symbol_is_traced_back_from_its_new_name(bench):
+    old, new = bench.release("0.1.0", m="def f(): g()"), bench.release("0.2.0", n="def f(): g()")
+    events = bench.report("vllm.n:f", old, new, command="history")["events"]
+    assert [(e["event"], e["target"]) for e in events] == [
+        ("present", "vllm.m:f"),
+        ("moved", "vllm.n:f"),
+    ]
+
+
 def test_a_misspelt_symbol(bench):
     release = bench.release("0.35.0", m="def schedule(): ...")
     status, _, err = bench.run("history", "vllm.m:shedule", release)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -84,10 +83,9 @@ def _judge(now: Snapshot, target: Target, replacement: Replacement) -> Judgement
     if replacement.is_async and all(_is_plainly_sync(node) for node in nodes):
         return Judgement(Verdict.SIGNATURE, "the replacement is async, and upstream's is not")
     implicit = 0 if any(isinstance(node, ast.ClassDef) for node in nodes) else None
-    signatures: list[inspect.Signature] = replacement.signatures
     return combined(
         [
-            *(judge_calls(now, target, signature, implicit=implicit) for signature in signatures),
+            *(judge_calls(now, target, s, implicit=implicit) for s in replacement.signatures),
             judge_forwarding(now, target, replacement.calls_to_original),
         ]
     )

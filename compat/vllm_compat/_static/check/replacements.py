@@ -72,14 +72,12 @@ def own_code(roots: set[str]) -> Codebase:
 
 def unwrapped(implementation: Any) -> Any:
     """The function inside descriptors and decorators."""
-    while True:
-        inner = (getattr(implementation, n, None) for n in ("__func__", "fget", "__wrapped__"))
-        if (
-            inspect.ismethod(implementation)
-            or (found := next(filter(callable, inner), None)) is None
-        ):
-            return implementation
-        implementation = found
+    if isinstance(implementation, staticmethod | classmethod):
+        implementation = implementation.__func__
+    elif isinstance(implementation, property):
+        implementation = implementation.fget
+    is_plain = callable(implementation) and not inspect.ismethod(implementation)
+    return inspect.unwrap(implementation) if is_plain else implementation
 
 
 def locate(code: Codebase, implementation: Any) -> list[Definition]:

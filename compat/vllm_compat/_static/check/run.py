@@ -57,7 +57,7 @@ def _roots(pack: Pack) -> set[str]:
             value = unwrapped(variant.implementation)
             is_named = isinstance(value, Target)
             names.add(value.module if is_named else getattr(value, "__module__", None) or pack.name)
-    return {name.partition(".")[0] for name in names} - {VLLM}
+    return {name.partition(".")[0] for name in names} - {VLLM, "torch"}
 
 
 class _PatchCheck:
