@@ -23,27 +23,34 @@ def has_compiled_kernel() -> bool:
         return False
 
 
-def _rotate(heads: Tensor, cos: Tensor, sin: Tensor, is_neox: bool) -> None:
-    """Rotate `heads` [..., heads, rotary_dim] by `cos` and `sin` [..., 1, rotary_dim / 2]."""
-    # As in upstream's kernels, fp32 tables make the arithmetic fp32, with one rounding at the end.
-    dtype = torch.promote_types(heads.dtype, cos.dtype)
-    wide, cos, sin = heads.to(dtype), cos.to(dtype), sin.to(dtype)
-    if npu.can_fuse(wide, is_neox):
-        heads.copy_(npu.rotated(wide, cos, sin, is_neox))
-        return
-    first, second = _pairs(wide, is_neox)
-    crossed = first * sin
-    first.mul_(cos).addcmul_(second, sin, value=-1)
-    second.mul_(cos).add_(crossed)
-    if dtype != heads.dtype:
-        heads.copy_(wide)
-
-
-def _pairs(heads: Tensor, is_neox: bool) -> tuple[Tensor, Tensor]:
+def _paired(first: Tensor, second: Tensor, is_neox: bool) -> Tensor:
+    """Lay two halves out as a head's pairs lie: one after the other, or alternating."""
     if is_neox:
-        half = heads.shape[-1] // 2
-        return heads[..., :half], heads[..., half:]
-    return heads[..., 0::2], heads[..., 1::2]
+        return torch.cat((first, second), dim=-1)
+    return torch.stack((first, second), dim=-1).flatten(-2)
+
+
+def _partners(heads: Tensor, is_neox: bool) -> Tensor:
+    """A copy in which each channel has changed places with the other of its pair."""
+    if is_neox:
+        return heads.roll(heads.shape[-1] // 2, dims=-1)
+    return _paired(heads[..., 1::2], heads[..., 0::2], is_neox)
+
+
+def _rotate(parts: Sequence[Tensor], cos: Tensor, sin: Tensor, is_neox: bool) -> None:
+    """Rotate each part [..., heads, rotary_dim] by `cos` and `sin` [..., 1, rotary_dim / 2]."""
+    # Full-width tables keep the arithmetic on whole rows, which vectorises where strides do not.
+    cos, signed_sin = _paired(cos, cos, is_neox), _paired(-sin, sin, is_neox)
+    for heads in parts:
+        # As in upstream's kernels, fp32 tables mean fp32 arithmetic and one rounding at the end.
+        wide = heads.to(torch.promote_types(heads.dtype, cos.dtype))
+        if npu.can_fuse(wide, is_neox):
+            heads.copy_(npu.rotated(wide, cos, _paired(sin, sin, is_neox), is_neox))
+            continue
+        partners = _partners(wide, is_neox)
+        wide.mul_(cos).addcmul_(partners, signed_sin)
+        if wide.dtype != heads.dtype:
+            heads.copy_(wide)
 
 
 def _rotary_part(x: Tensor, tokens: Sequence[int], head_size: int, start: int, end: int) -> Tensor:
@@ -82,8 +89,7 @@ def rotary_embedding(
         for x in (query, key)
         if x is not None
     ]
-    for heads in parts:
-        _rotate(heads, cos, sin, is_neox)
+    _rotate(parts, cos, sin, is_neox)
 
 
 def _by_section(planes: Tensor, sections: Sequence[int], interleaved: bool) -> Tensor:
@@ -119,6 +125,5 @@ def triton_mrope(
     parts = [_rotary_part(x, q.shape[:1], head_size, 0, rotary_dim) for x in (q, k)]
     cos = _by_section(cos, mrope_section, mrope_interleaved).unsqueeze(1)
     sin = _by_section(sin, mrope_section, mrope_interleaved).unsqueeze(1)
-    for heads in parts:
-        _rotate(heads, cos, sin, is_neox_style)
+    _rotate(parts, cos, sin, is_neox_style)
     return q, k

@@ -34,10 +34,7 @@ def can_fuse(heads: Tensor, is_neox: bool) -> bool:
 def rotated(heads: Tensor, cos: Tensor, sin: Tensor, is_neox: bool) -> Tensor:
     """A rotated copy of `heads`. The op takes [1, tokens, heads, width] and full-width tables."""
     count, width = heads.shape[-2:]
-    tables = [
-        torch.stack((half, half), dim=-2 if is_neox else -1).view(1, -1, 1, width)
-        for half in (cos, sin)
-    ]
+    tables = [table.to(heads.dtype).view(1, -1, 1, width) for table in (cos, sin)]
     result = sys.modules["torch_npu"].npu_rotary_mul(
         heads.contiguous().view(1, -1, count, width),
         *tables,

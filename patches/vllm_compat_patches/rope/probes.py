@@ -16,9 +16,11 @@ _TOKENS, _HEAD_SIZE = 5, 128
 
 def cos_sin() -> None:
     with preparing("a rotary embedding"):
+        from vllm.config import VllmConfig, set_current_vllm_config
         from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 
-        rope = RotaryEmbedding(8, 8, 16, 10000, True, torch.float32)
+        with set_current_vllm_config(VllmConfig()):
+            rope = RotaryEmbedding(8, 8, 16, 10000, True, torch.float32)
         rope = rope.to(current_platform().device_type)
     cos, sin = rope.get_cos_sin(_TOKENS)
     angles = torch.outer(torch.arange(_TOKENS), 10000 ** -(torch.arange(4) / 4))
