@@ -48,7 +48,8 @@ def main(question: str) -> int:
     print(f"\nvLLM {metadata.version('vllm')}, {MODEL}\n")
     print(f"Prompt: {question}")
     print(f"Answer: {tokenizer.decode(run.tokens[0], skip_special_tokens=True)}\n")
-    print(table(run.status["processes"]), end="\n\n")
+    print(table(run.status["processes"]))
+    print("A patch is pending in a process that has not imported its target.\n")
     print(f"Speculation: {run.accepted} of {run.drafted} drafted tokens accepted.")
     problems = problems_of(run, expected)
     for problem in problems:

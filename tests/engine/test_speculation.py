@@ -52,7 +52,7 @@ def test_our_sampler_ran_in_the_worker_in_place_of_upstreams(run, patch, upstrea
 def test_the_worker_is_a_process_of_its_own_and_status_agrees_with_it(run):
     (worker,) = run.workers
     processes = {process["pid"]: process for process in run.status["processes"]}
-    assert len(processes) == 3
+    assert sorted(p["role"] for p in processes.values()) == ["driver", "engine core", "worker"]
     assert run.status["problems"] == []
     assert processes[worker["pid"]]["role"] == "worker"
     assert processes[worker["pid"]]["digest"] == worker["digest"]

@@ -1,5 +1,6 @@
 """The example in docs/testing.md, run as its reader would."""
 
+import os
 import re
 import subprocess
 import sys
@@ -16,5 +17,6 @@ def test_the_example_passes_in_a_project_of_its_own(tmp_path):
     (example,) = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.S)
     (tmp_path / "test_example.py").write_text(example)
     command = [sys.executable, "-m", "pytest", "-q"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    env = {**os.environ, "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}  # One process in place of three.
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import vllm_compat
-from vllm_compat._settings import kill_switch
 from vllm_compat.testing._processes import live_status
 
 
@@ -39,7 +38,7 @@ def generate(
         "tokens": [list(output.outputs[0].token_ids) for output in outputs],
         "drafted": total("draft"),
         "accepted": total("accepted"),
-        "workers": [] if kill_switch() else vllm_compat.gather_status(llm),
+        "workers": vllm_compat.gather_status(llm),
         "calls": calls,
         "status": live_status(os.environ),
     }

@@ -42,7 +42,7 @@ class EngineRun:
     accepted: int
     """Speculative tokens kept."""
     workers: list[dict[str, Any]]
-    """``gather_status`` for each rank. Empty under ``VCOMPAT_DISABLE=all``."""
+    """``gather_status`` for each rank."""
     calls: list[dict[str, int]]
     """For each rank, the calls into watched packages while it generated, by module:function."""
     status: dict[str, Any]
