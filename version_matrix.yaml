@@ -104,6 +104,7 @@ releases:
     tier: static
     python: ">=3.11,<3.15"
     torch: "2.14.0"
+    requires: ["ray>=2.61"]  # For the engine tests on a Ray cluster.
     vllm_ascend: "0.35.0rc1"
     ascend_python: ">=3.12,<3.13"
     ascend_torch: "2.13.0+cpu"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib import metadata
 from typing import Any
 
-from lib.envs import _heartbeat, say
+from lib.envs import heartbeat, say
 from vllm_compat import CompatError
 from vllm_compat.testing.engine import EngineRun, run_engine
 from vllm_compat.testing.models import transformers_tokens
@@ -103,7 +103,7 @@ def table(processes: list[dict[str, Any]]) -> str:
 def step(title: str) -> Iterator[None]:
     """Announce a slow step, and show that it is still going."""
     say(title)
-    with _heartbeat("Still at it"):
+    with heartbeat("Still at it"):
         yield
 
 

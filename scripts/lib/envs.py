@@ -150,14 +150,14 @@ def _build(name: str, folder: Path, *options: str | Path) -> Path:
             shutil.rmtree(folder, ignore_errors=True)
             uv("venv", "-q", "--no-project", "--python", interpreter, folder)
         for step in steps:
-            with _heartbeat(f"Still installing into the {name} environment"):
+            with heartbeat(f"Still installing into the {name} environment"):
                 uv("pip", "install", "-q", "--python", python, *options, *step)
         stamp.write_text(wanted.hexdigest())
     return python
 
 
 @contextmanager
-def _heartbeat(message: str) -> Iterator[None]:
+def heartbeat(message: str) -> Iterator[None]:
     """uv's own progress bars would garble the output of whatever runs beside it."""
     done, started = threading.Event(), time.monotonic()
 

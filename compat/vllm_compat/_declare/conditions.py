@@ -6,11 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from vllm_compat._declare.target import Target
-from vllm_compat._declare.versions import VLLM, Range
+from vllm_compat._declare.versions import VLLM, Range, canonical
 from vllm_compat._errors import DeclarationError, shown
 
 
@@ -93,7 +92,7 @@ class _Joined(Condition):
 class _Released(Condition):
     def __init__(self, versions: str, package: str | None) -> None:
         self.range = Range(versions)
-        self.package = package and canonicalize_name(package)
+        self.package = package and canonical(package)
         if not self.range:
             raise DeclarationError("released() needs a range, such as released('>=0.30').")
 

@@ -8,12 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from packaging.utils import canonicalize_name
-
 from vllm_compat._declare.conditions import Condition
 from vllm_compat._declare.gates import Gate
 from vllm_compat._declare.target import Target
-from vllm_compat._declare.versions import VLLM, Range
+from vllm_compat._declare.versions import VLLM, Range, canonical
 from vllm_compat._errors import DeclarationError, shown
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -89,7 +87,7 @@ class Patch:
         self.remove_when = remove_when
         self.upstream = upstream
         self.when: Gate | None = when
-        self.package: str = canonicalize_name(package)
+        self.package: str = canonical(package)
         self.order = order
         self.collective = collective
         self.parameters = parameters
@@ -172,7 +170,7 @@ class Patch:
             Target.parse(target),
             Target.parse(implementation) if isinstance(implementation, str) else implementation,
             Range(versions),
-            canonicalize_name(package) if package else self.package,
+            canonical(package) if package else self.package,
             Target.parse(repairs) if repairs else None,
         )
         if new.versions and new.versions.overlap(new.versions) is None:

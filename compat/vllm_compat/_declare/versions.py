@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -11,6 +12,11 @@ from vllm_compat._errors import DeclarationError, shown
 
 VLLM = "vllm"
 MAX_LENGTH = 200
+
+
+def canonical(package: str) -> str:
+    """A distribution's name as PEP 503 spells it. `packaging.utils` is slow to import."""
+    return re.sub(r"[-_.]+", "-", package).lower()
 
 
 def release_of(text: str) -> Version | None:
