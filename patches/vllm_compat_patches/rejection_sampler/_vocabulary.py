@@ -7,7 +7,7 @@ only that block again. This keeps cumulative sums short, so that float32 is enou
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -28,18 +28,20 @@ class Probabilities:
 
     def __init__(self, table: Tensor, index: Tensor | None = None) -> None:
         self._table, self._index = table.detach(), index
+        self._size: int = (table if index is None else index).shape[0]
         self.vocab: int = table.shape[1]
 
     def at(self, positions: Tensor, tokens: Tensor) -> Tensor:
         """The float32 probabilities of `tokens`; zero for those outside the vocabulary."""
         inside = tokens.clamp(0, self.vocab - 1)
         values = self._table[self._rows(positions), inside].float()
-        return self._normalise(values, positions).masked_fill_(inside != tokens, 0)
+        return self._normaliser(positions)(values).masked_fill_(inside != tokens, 0)
 
     def slabs(self, positions: Tensor) -> Iterator[Tensor]:
         """All probabilities, a slab at a time. Each may be changed, and the next overwrites it."""
+        normalise = self._normaliser(positions)
         for values, _ in self._load(self._rows(positions[:, 0])):
-            yield self._normalise(values, positions)
+            yield normalise(values)
 
     def block_mass(self, positions: Tensor) -> Tensor:
         """The probability of each block."""
@@ -57,8 +59,9 @@ class Probabilities:
     def _rows(self, positions: Tensor) -> Tensor:
         return positions if self._index is None else self._index[positions]
 
-    def _normalise(self, values: Tensor, positions: Tensor) -> Tensor:
-        return values
+    def _normaliser(self, positions: Tensor) -> Callable[[Tensor], Tensor]:
+        """A function that turns the table's values at these positions to probabilities in place."""
+        return lambda values: values
 
     def _load(self, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
         """Each slab in float32, and a workspace of its shape.
@@ -67,7 +70,7 @@ class Probabilities:
         place. One workspace serves the whole pass: on a CPU, fresh pages cost more than the sums.
         """
         table = self._table
-        height = (table if rows is None else rows).shape[0]
+        height = self._size if rows is None else rows.shape[0]
         spans = _spans(self.vocab, _SLABS)
         workspace = table.new_empty(height * spans[0].stop, dtype=torch.float32)
         for span in spans:
@@ -88,7 +91,7 @@ class Logits(Probabilities):
     ) -> None:
         super().__init__(table, index)
         if temperature is None:
-            temperature = table.new_ones((table if index is None else index).shape[0])
+            temperature = table.new_ones(self._size)
         # Powers of two, because on a CPU exp is five times slower on the -inf that top-k leaves.
         self._scale = math.log2(math.e) / temperature.float()
         scale = self._scale[:, None]
@@ -96,13 +99,13 @@ class Logits(Probabilities):
         maxima, sums = [], []
         for slab, out in self._load(index):
             blocks = _blocked(slab)
-            maximum = blocks.amax(2)
+            maximum = blocks.amax(2, keepdim=True)
             # In a block that is masked throughout, -inf minus -inf would give NaN.
-            shifted = torch.sub(blocks, maximum.clamp(min=_LOWEST)[:, :, None], out=_blocked(out))
+            shifted = torch.sub(blocks, maximum.clamp(min=_LOWEST), out=_blocked(out))
             out.mul_(scale).exp2_()
             sums.append(shifted.sum(2))
             maxima.append(maximum)
-        self._maxima = torch.cat(maxima, 1)
+        self._maxima = torch.cat(maxima, 1)[:, :, 0]
         self._peak = self._maxima.amax(1)
         self._mass = (self._maxima - self._peak[:, None]).mul_(scale).exp2_() * torch.cat(sums, 1)
         self._total = self._mass.sum(1)
@@ -113,9 +116,9 @@ class Logits(Probabilities):
     def _block_maxima(self) -> Tensor:
         return self._maxima
 
-    def _normalise(self, values: Tensor, positions: Tensor) -> Tensor:
-        values.sub_(self._peak[positions]).mul_(self._scale[positions])
-        return values.exp2_().div_(self._total[positions])
+    def _normaliser(self, positions: Tensor) -> Callable[[Tensor], Tensor]:
+        peak, scale, total = self._peak[positions], self._scale[positions], self._total[positions]
+        return lambda values: values.sub_(peak).mul_(scale).exp2_().div_(total)
 
 
 def tokens_of(block: Tensor) -> Tensor:
