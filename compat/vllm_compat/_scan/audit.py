@@ -11,14 +11,17 @@ from itertools import permutations
 from vllm_compat._scan.files import File, Place, Plugin
 from vllm_compat._scan.judge import Cell, judge_site
 from vllm_compat._scan.release import Release
-from vllm_compat._scan.replacement import Style, style_of
+from vllm_compat._scan.replacement import Style, installed, style_of
 from vllm_compat._scan.sites import Site, find_sites
 from vllm_compat._scan.trace.log import Import
 from vllm_compat._scan.trace.program import Program
 from vllm_compat._scan.trace.worlds import Worlds, exact, in_vllm
 from vllm_compat._static.definitions import judge_presence
+from vllm_compat._static.imports import resolves
 from vllm_compat._static.sources import Source
 from vllm_compat._static.verdicts import Judgement, Verdict
+
+_MAX_RIVALS = 20
 
 
 @dataclass
@@ -83,12 +86,13 @@ def _broken_imports(
     found: dict[tuple[Place, str], BrokenImport] = {}
     reasons: dict[str, Judgement] = {}
     for entry in imports:
-        if entry.worlds & exact(index) and now.has(entry.dotted) is False:
-            if entry.dotted not in reasons:
-                reasons[entry.dotted] = judge_presence(now.code, now.split(entry.dotted), base.code)
-            reason, off = reasons[entry.dotted], not reach[entry.unit] & exact(index)
-            new = BrokenImport(entry.place, entry.dotted, now.label, reason, entry.lazy, off)
-            kept = found.setdefault((entry.place, entry.dotted), new)
+        dotted = entry.target.dotted
+        if entry.worlds & exact(index) and resolves(now.code, entry.target) is False:
+            if dotted not in reasons:
+                reasons[dotted] = judge_presence(now.code, entry.target, base.code)
+            off = not reach[entry.unit] & exact(index)
+            new = BrokenImport(entry.place, dotted, now.label, reasons[dotted], entry.lazy, off)
+            kept = found.setdefault((entry.place, dotted), new)
             kept.off &= off
     return sorted(found.values(), key=lambda broken: broken.place)
 
@@ -112,7 +116,9 @@ def _relate(rows: list[Row], files: dict[str, File], index: int, now: Release) -
     slots: dict[object, list[Row]] = defaultdict(list)
     for row in running:
         dotted = row.site.targets[index]
-        if in_vllm(dotted) and row.site.idiom not in ("table", "mock"):
+        # A variable that is set in two places is state, and a mock is undone again.
+        is_code = installed(row.site, index) or now.defines(dotted)
+        if in_vllm(dotted) and is_code and row.site.idiom not in ("table", "mock"):
             owner, _, name = dotted.rpartition(".")
             slots[now.find(owner or name).definitions or owner, name].append(row)
     for sharing in slots.values():
@@ -120,9 +126,6 @@ def _relate(rows: list[Row], files: dict[str, File], index: int, now: Release) -
             place = rival.site.place
             if place not in row.rivals and not _exclusive(files, row.site.place, place):
                 row.rivals.append(place)
-
-
-_MAX_RIVALS = 20
 
 
 def _exclusive(files: dict[str, File], one: Place, other: Place) -> bool:

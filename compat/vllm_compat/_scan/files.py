@@ -49,16 +49,16 @@ class File:
     def text_of(self, node: ast.stmt | ast.expr) -> str:
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
 
-    def statements_at(self, line: int) -> list[ast.AST]:
+    def statements_at(self, line: int) -> list[ast.stmt | ast.ExceptHandler]:
         """The statements and except clauses that hold this line, outermost first."""
-        found: list[ast.AST] = [self.tree]
-        for node in found:
-            for child in ast.iter_child_nodes(node):
-                is_statement = isinstance(child, ast.stmt | ast.ExceptHandler)
-                if is_statement and child.lineno <= line <= child.end_lineno:  # type: ignore[attr-defined]
-                    found.append(child)
-                    break
-        return found[1:]
+        found, children = [], ast.iter_child_nodes(self.tree)
+        while child := next(children, None):
+            if not isinstance(child, ast.stmt | ast.ExceptHandler):
+                continue
+            if child.lineno <= line <= (child.end_lineno or 0):
+                found.append(child)
+                children = ast.iter_child_nodes(child)
+        return found
 
 
 @dataclass

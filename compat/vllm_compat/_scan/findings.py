@@ -100,7 +100,7 @@ def _of_import(broken: BrokenImport) -> Finding:
         step,
         [broken.release],
         judgement.moved_to,
-        order=2 if broken.lazy else 0,
+        order=3 if broken.lazy else 2,
     )
 
 

@@ -35,12 +35,11 @@ class Cell:
 
 def judge_site(site: Site, index: int, now: Release, base: Release) -> Cell:
     cell = Cell(_judge(site, index, now, base))
-    if cell.verdict in (Verdict.OK, Verdict.BODY, Verdict.UNKNOWN) and site.is_resolved:
-        if now.find(site.targets[index]).is_defined:
-            fit = judge_fit(site, index, now, base)
-            if fit.verdict is Verdict.OK:
-                cell.misfit = fit.detail
-            cell.judgement = combined([cell.judgement, fit])
+    is_there = site.is_resolved and now.find(site.targets[index]).is_defined
+    if is_there and cell.verdict is not Verdict.NOT_VLLM:
+        fit = judge_fit(site, index, now, base)
+        cell.misfit = fit.detail if fit.verdict is Verdict.OK else ""
+        cell.judgement = combined([cell.judgement, fit])
     is_absent = cell.verdict in (Verdict.MISSING, Verdict.ADDS)
     if not site.passes_guard(index):
         cell.off = "the plugin's version guard turns it off"

@@ -87,12 +87,20 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def _shares(sizes: list[int]) -> list[int]:
+    """Share a screen among the sections, so that many crashes do not hide that there are no-ops."""
+    turns = [(turn // 2, index) for index, size in enumerate(sizes) for turn in range(size)]
+    taken = Counter(index for _, index in sorted(turns)[:_ON_SCREEN])
+    return [taken[index] for index in range(len(sizes))]
+
+
 def as_text(report: Report) -> str:
-    room = len(report.findings) if report.detail else _ON_SCREEN
     blocks, hidden = [render.plain(report.heading)], 0
-    for kind, findings in report.sections():
-        shown = findings[:room]
-        room, hidden = room - len(shown), hidden + len(findings) - len(shown)
+    sections = list(report.sections())
+    shares = _shares([len(found) for _, found in sections])
+    for (kind, findings), share in zip(sections, shares, strict=True):
+        shown = findings if report.detail else findings[:share]
+        hidden += len(findings) - len(shown)
         lines = [f"{kind.value} ({len(findings)})"] if shown else []
         for finding in shown:
             lines.append(f"  {finding.place}  {report.title(finding)}")

@@ -6,18 +6,33 @@ import ast
 
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import CompatError
+from vllm_compat._scan.factories import FactoryClasses
 from vllm_compat._source import Definition, Lookup
 from vllm_compat._source.scopes import Function
 from vllm_compat._static.snapshot import Snapshot, release_in
 from vllm_compat._static.sources import Source
 
 
+class _Upstream(Snapshot):
+    """A plugin loses many names from one module, and each is compared with the same candidates."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self.classes = FactoryClasses(self)
+        self._texts: dict[object, str | None] = {}
+
+    def source(self, target: Target, *, annotations: bool = True) -> str | None:
+        key = self.resolve(target).definitions, annotations
+        if key not in self._texts:
+            self._texts[key] = super().source(target, annotations=annotations)
+        return self._texts[key]
+
+
 class Release:
     def __init__(self, source: Source, base: Release | None = None) -> None:
         self.source, self.label, self._base = source, source.label, base
         self.version = source.version if release_in(source) else None
-        self.code = Snapshot(source)
-        self._found: dict[str, Lookup] = {}
+        self.forget()
         if not self.code.module("vllm"):
             raise CompatError(
                 f"{source.label} holds no vllm package. Give a release, a wheel or a checkout."
@@ -25,7 +40,8 @@ class Release:
 
     def forget(self) -> None:
         """Let go of what was parsed, so that memory does not grow with the number of releases."""
-        self.code, self._found = Snapshot(self.source), {}
+        self.code = _Upstream(self.source)
+        self._found: dict[str, Lookup] = {}
 
     def split(self, dotted: str) -> Target:
         """Tell the module from the attributes. A module that is gone is known from the base."""
@@ -65,6 +81,15 @@ class Release:
 
     def is_module(self, dotted: str) -> bool:
         return self.code.module(dotted) is not None
+
+    def home(self, dotted: str) -> str | None:
+        return next((found.target.module for found in self.find(dotted).definitions), None)
+
+    def is_instance(self, dotted: str) -> bool:
+        """Whether it is a variable, or something inside one."""
+        target = self.split(dotted)
+        found = self.find(Target(target.module, target.path[:1]).dotted).definitions
+        return bool(found) and all(isinstance(d.node, ast.Assign | ast.AnnAssign) for d in found)
 
     def defines(self, dotted: str) -> bool:
         found = self.find(dotted)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
+from inspect import Signature
 from typing import Literal, NamedTuple
 
 from vllm_compat._declare.target import Target
@@ -14,11 +15,11 @@ from vllm_compat._scan.sites import SAVED, Site
 from vllm_compat._scan.trace.objects import load
 from vllm_compat._scan.trace.values import Class, Function, Ref, atoms_of, only
 from vllm_compat._scan.trace.worlds import exact
-from vllm_compat._source import canonical
+from vllm_compat._source import Definition, canonical
 from vllm_compat._source.scopes import dotted, last_name
 from vllm_compat._static.callers import Call
 from vllm_compat._static.calls import judge_calls, judge_forwarding, upstream_signatures
-from vllm_compat._static.signatures import Shape, applied, signature_of
+from vllm_compat._static.signatures import Shape, applied, covers, misfit, refusal, signature_of
 from vllm_compat._static.verdicts import OK, Judgement, Verdict, combined
 
 #: From the most to the least exposed to a change in upstream's body.
@@ -62,48 +63,45 @@ def judge_fit(site: Site, index: int, now: Release, base: Release) -> Judgement:
 
 
 def _judge_part(site: Site, index: int, part: _Part, now: Release, base: Release) -> Judgement:
-    target, was = now.target(site.targets[index]), base.target(site.target)
-    subject, old_subject = _subject(now, target, part), _subject(base, was, part)
-    if subject is None:
-        return OK
-    found = _takes_calls(now, target, subject, part, site.targets[index])
-    if found.verdict is not Verdict.OK and old_subject:
-        signatures = upstream_signatures(now.code, subject)
-        if signatures == upstream_signatures(base.code, old_subject):
-            before = _takes_calls(base, was, old_subject, part, site.target)
-            if before.verdict is found.verdict is Verdict.SIGNATURE:
-                found = Judgement(Verdict.OK, f"already on {base.label}, {before.detail}")
-            elif before.verdict is found.verdict:
-                found = OK
-    elif found.verdict is Verdict.OK:
-        found = OK
-    if found.verdict is Verdict.OK and old_subject and not part.member:
-        # Only calls that fit the base count: the original may be bound in a way not seen here.
-        calls = [
-            call
-            for call in _calls_to_original(part.function, site.target)
-            if judge_forwarding(base.code, was, [call]).verdict is Verdict.OK
-        ]
-        found = combined([found, judge_forwarding(now.code, target, calls)])
+    found = _takes_calls(now, site.targets[index], part)
+    if found.verdict is Verdict.OK:
+        found = _forwards(site, index, part, now, base)
+    elif _signatures(now, site.targets[index], part) == _signatures(base, site.target, part):
+        before = _takes_calls(base, site.target, part)
+        if before.verdict is found.verdict:
+            note = f"already on {base.label}, {before.detail}"
+            found = Judgement(Verdict.OK, note) if found.verdict is Verdict.SIGNATURE else OK
     if part.member and found.detail:
         return Judgement(found.verdict, f"{part.member}: {found.detail}")
     return found
+
+
+def _forwards(site: Site, index: int, part: _Part, now: Release, base: Release) -> Judgement:
+    """Whether upstream still takes the calls to the original that the base took."""
+    target, was = now.target(site.targets[index]), base.target(site.target)
+    calls = _calls_to_original(part.function, site.target) if not part.member else ()
+    fitted = [call for call in calls if judge_forwarding(base.code, was, [call]) is OK]
+    return judge_forwarding(now.code, target, fitted)
+
+
+def _signatures(release: Release, written: str, part: _Part) -> object:
+    subject = _subject(release, release.target(written), part)
+    return subject and upstream_signatures(release.code, subject)
 
 
 def _subject(release: Release, target: Target, part: _Part) -> Target | None:
     """The upstream callable that this part stands in for, if there is one."""
     if part.member not in (None, "__init__"):
         target = Target(target.module, (*target.path, str(part.member)))
-    nodes = [definition.node for definition in release.code.resolve(target).definitions]
-    decorators = {last_name(d) for node in nodes for d in getattr(node, "decorator_list", ())}
-    is_property = part.function.kind == "property" or decorators & _PROPERTIES
-    return target if any(nodes) and not is_property else None
+    definitions = release.code.resolve(target).definitions
+    is_property = part.function.kind == "property" or _decorators(definitions) & _PROPERTIES
+    return target if any(found.node for found in definitions) and not is_property else None
 
 
-def _takes_calls(
-    release: Release, target: Target, subject: Target, part: _Part, written: str
-) -> Judgement:
-    function = part.function
+def _takes_calls(release: Release, written: str, part: _Part) -> Judgement:
+    target, function = release.target(written), part.function
+    if (subject := _subject(release, target, part)) is None:
+        return OK
     given = Shape(len(function.bound), tuple(name for name, _ in function.keywords))
     signature = applied(signature_of(function.node.args), given)
     definitions = release.code.resolve(target).definitions
@@ -126,7 +124,38 @@ def _takes_calls(
     def counts(call: Call) -> bool:
         return not is_local or call.module.name == target.module
 
-    return judge_calls(release.code, subject, signature, implicit=implicit, counts=counts)
+    found = judge_calls(release.code, subject, signature, implicit=implicit, counts=counts)
+    is_classmethod = "classmethod" in _decorators(definitions)
+    if found.verdict is Verdict.SIGNATURE and implicit is None and is_classmethod:
+        # A plain function in its place gets no `cls` from a call on the class.
+        return judge_calls(release.code, subject, signature, implicit=0, counts=counts)
+    if found.verdict is not Verdict.SIGNATURE and not is_local and part.member == "__init__":
+        return combined([found, _takes_indirect_calls(release, subject, signature)])
+    return found
+
+
+def _decorators(definitions: Iterable[Definition]) -> set[str]:
+    return {
+        last_name(d) for found in definitions for d in getattr(found.node, "decorator_list", ())
+    }
+
+
+def _takes_indirect_calls(release: Release, cls: Target, constructor: Signature) -> Judgement:
+    """vLLM picks its pluggable classes at run time, into a variable that is named after them."""
+    ours = applied(constructor, Shape(1))
+    snake = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.name).lower()
+    for signature, _ in upstream_signatures(release.code, cls):
+        theirs = applied(signature, Shape(1))
+        for name in () if covers(ours, theirs) else (cls.name, f"{snake}_cls", f"{snake}_class"):
+            for module in release.code.search(cls.root, name, r"^\s+{}(:[^=]+)? = "):
+                for node in ast.walk(module.tree) if module.tree else ():
+                    if isinstance(node, ast.Call) and dotted(node.func) == [name] and node.keywords:
+                        shape = Shape.of(node)
+                        if not refusal(theirs, shape) and (why := misfit(theirs, ours, shape)):
+                            place = f"{module.file}:{node.lineno}"
+                            detail = f"the replacement cannot take the call at {place}: {why}"
+                            return Judgement(Verdict.SIGNATURE, detail)
+    return OK
 
 
 def _calls_to_original(function: Function, target: str) -> Iterator[ast.Call]:
@@ -167,5 +196,5 @@ def _style(site: Site, part: _Part, base: Release, target: Target) -> Style:
     if theirs is None:
         return "wrapper" if part.member else "replacement"
     ours = canonical.code(function.node, annotations=False)
-    words = [re.findall(r"\w+", text.partition("\n")[2]) for text in (theirs, ours)]
-    return "copy" if SequenceMatcher(None, *words).ratio() >= _COPIED else "replacement"
+    old, new = (re.findall(r"\w+", text.partition("\n")[2]) for text in (theirs, ours))
+    return "copy" if SequenceMatcher(None, old, new).ratio() >= _COPIED else "replacement"

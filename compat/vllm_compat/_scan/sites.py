@@ -140,8 +140,17 @@ def _is_new(target: str, releases: Sequence[Release]) -> bool:
 
 
 def _is_patch(write: Write, target: str, releases: Sequence[Release]) -> bool:
-    """``Registry.add(x)`` on a class is a call of vLLM's API, not a change to a table."""
-    return write.idiom != "table" or not any(release.defines(target) for release in releases)
+    if not in_vllm(target):
+        return True
+    if write.idiom == "table":  # Registry.add(x) on a class is a call of vLLM's API.
+        return not any(release.defines(target) for release in releases)
+    if any(isinstance(atom, Function | Class) for atom in atoms_of(write.value)):
+        return True
+    # Data that is put on one of vLLM's shared objects is an ordinary assignment to an instance.
+    owner = target.rpartition(".")[0] or target
+    return any(release.defines(target) for release in releases) or not any(
+        release.is_instance(owner) for release in releases
+    )
 
 
 def _idiom(write: Write, target: str, base: Release) -> str:

@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Iterable
+from functools import partial
 
 from vllm_compat._scan.trace import library, objects, writes
 from vllm_compat._scan.trace.frame import Frame
+from vllm_compat._scan.trace.guide import holds_code, names_vllm
 from vllm_compat._scan.trace.values import (
     NONE,
     UNKNOWN,
     Atom,
     Class,
-    Const,
     Entry,
     Function,
     Instance,
     Method,
-    Module,
     Ref,
     Table,
-    Unknown,
     Value,
     atoms_of,
     const,
@@ -32,15 +29,6 @@ from vllm_compat._scan.trace.values import (
     only,
     sequence,
     text_of,
-)
-from vllm_compat._scan.trace.worlds import in_vllm
-
-MAX_DEPTH = 10
-_MAX_DEPTH_FOR_A_VALUE = 4
-_SHORT = 15
-#: A function without these words returns nothing that a patch site or a version guard could use.
-_REFLECTIVE = re.compile(
-    r"\bvllm\.|[vV]ersion|VERSION|import_module|sys\.modules|\bsetattr\b|\n\s+(def|class) "
 )
 
 Keywords = dict[str, Value]
@@ -109,42 +97,13 @@ def unpacked(frame: Frame, value: Value) -> Keywords:
     return found
 
 
-def telling(values: Iterable[Value], depth: int = 0) -> bool:
-    """Whether any of these could be the target of a patch, or its replacement."""
-    for value in values:
-        for atom, _ in value:
-            match atom:
-                case Ref(text) | Const(str(text)) if in_vllm(text):
-                    return True
-                case Function() | Class() | Module() | Unknown("namespace" | "loaded"):
-                    return True
-                case Table(_, entries) if depth < 3:
-                    if telling((v for entry in entries[:50] for v in entry if v), depth + 1):
-                        return True
-                case Instance(is_traced=True):
-                    return True
-    return False
-
-
-def _worth_following(frame: Frame, function: Function, given: list[Value]) -> bool:
-    stack = list(frame.stack())
-    node = function.node
-    if len(stack) > MAX_DEPTH or sum(caller.node is node for caller in stack) > 1:
-        return False
-    if function.scope.caller or telling(given):  # A closure may hold what its maker was given.
-        return True
-    if len(stack) > _MAX_DEPTH_FOR_A_VALUE:
-        return False
-    if (node.end_lineno or 0) - node.lineno < _SHORT and UNKNOWN not in given:
-        return True
-    return frame.program.matches(function, _REFLECTIVE)
-
-
 def _follow(frame: Frame, function: Function, args: list[Value], keywords: Keywords) -> Value:
     args, keywords = [*function.bound, *args], dict(function.keywords) | keywords
-    if not _worth_following(frame, function, [*args, *keywords.values()]):
-        frame.program.doubts += 1
-        return UNKNOWN
+    trace = partial(_trace_call, frame, function, args, keywords)
+    return frame.program.guide.follow(frame, function, args, keywords, trace)
+
+
+def _trace_call(frame: Frame, function: Function, args: list[Value], keywords: Keywords) -> Value:
     inner = enter(function, frame.unit, frame.worlds, frame)
     inner.handlers = frame.handlers
     args = [handed_over(value, frame.place) for value in args]
@@ -182,16 +141,17 @@ def _bind(inner: Frame, function: Function, args: list[Value], keywords: Keyword
     if spec.vararg:
         bound[spec.vararg.arg] = sequence(args[len(positional) :])
     if spec.kwarg:
-        origin = inner.caller and inner.caller.place
+        origin = inner.caller.place if inner.caller else None
         entries = [Entry(const(key, origin), v) for key, v in keywords.items() if key != "**"]
         bound[spec.kwarg.arg] = one(Table("dict", entries, open=more))
     inner.names = bound
 
 
 def _instantiate(frame: Frame, cls: Class, args: list[Value], keywords: Keywords) -> Value:
-    traced = telling([*args, *keywords.values()])
+    values = [*args, *keywords.values()]
+    traced = names_vllm(values) or holds_code(values)
     instance = Instance(cls, is_traced=traced)
-    if traced:
+    if names_vllm(values):
         frame.program.instances.append((instance, frame.unit, frame.worlds))
     if init := cls.lookup("__init__"):
         if traced or not (args or keywords):

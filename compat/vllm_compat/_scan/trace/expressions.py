@@ -19,6 +19,7 @@ from vllm_compat._scan.trace.values import (
     Const,
     Function,
     Instance,
+    Method,
     Ref,
     Table,
     Unknown,
@@ -37,6 +38,7 @@ from vllm_compat._scan.trace.values import (
 )
 from vllm_compat._scan.trace.worlds import EVERYWHERE, in_vllm
 
+_Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], object]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -88,12 +90,8 @@ def evaluate(frame: Frame, node: ast.expr | None) -> Value:
         case ast.Dict():
             return _dict(frame, node)
         case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
-            table = Table("dict" if isinstance(node, ast.DictComp) else "list", [])
-            start = frame.state()
-            frame.branch(start, start.worlds)
-            _comprehend(frame, node, node.generators, table)
-            frame.names, frame.worlds = start
-            return one(table)
+            sources = evaluate(frame, node.generators[0].iter)
+            return each(sources, lambda source: _comprehension(frame, node, source))
         case ast.Lambda():
             return one(frame.program.define(frame, node))
         case ast.NamedExpr(target, source):
@@ -173,6 +171,8 @@ def combine(op: ast.operator, left: Value, right: Value) -> Value:
                 return fold(operator.add, one(a), one(b))
             if isinstance(op, ast.Mod) and not re.search("%[^s]", a.value):
                 return fold(operator.mod, one(a), one(b))
+        elif isinstance(a, Const) and type(a.value) is int and isinstance(op, ast.Add | ast.Sub):
+            return fold(operator.add if isinstance(op, ast.Add) else operator.sub, one(a), one(b))
         return UNKNOWN
 
     return UNKNOWN if left is UNKNOWN else each(left, lambda a: each(right, lambda b: step(a, b)))
@@ -180,6 +180,8 @@ def combine(op: ast.operator, left: Value, right: Value) -> Value:
 
 def _compare(frame: Frame, node: ast.Compare) -> Value:
     values = [evaluate(frame, part) for part in (node.left, *node.comparators)]
+    if values[0] == UNKNOWN:
+        _note_expected(frame, node.left, values[1])
     true, false = EVERYWHERE, 0
     for op, left, right in zip(node.ops, values, values[1:], strict=False):
         if left is UNKNOWN or right is UNKNOWN:
@@ -194,6 +196,15 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
             may, may_not = objects.truth(frame, fold(_COMPARISONS[type(op)], left, right))
         true, false = true & may, false | may_not
     return objects.either(true, false)
+
+
+def _note_expected(frame: Frame, variable: ast.expr, among: Value) -> None:
+    if isinstance(variable, ast.Name) and frame.caller is None:
+        for atom in atoms_of(among):
+            keys = [e.key or e.value for e in atom.entries] if isinstance(atom, Table) else [among]
+            for key in (key[0][0] for key in keys if key):
+                if isinstance(key, Const) and str(key.value).startswith("vllm."):
+                    frame.expected.setdefault(variable.id, []).append(key)
 
 
 def _identical(frame: Frame, left: Value, right: Value) -> Value:
@@ -244,31 +255,33 @@ def _dict(frame: Frame, node: ast.Dict) -> Value:
     return one(table)
 
 
-def _comprehend(
-    frame: Frame,
-    node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp,
-    clauses: Sequence[ast.comprehension],
-    table: Table,
-) -> None:
-    if not clauses:
-        is_dict = isinstance(node, ast.DictComp)
-        key = evaluate(frame, node.key) if isinstance(node, ast.DictComp) else None
-        value = evaluate(frame, node.value if isinstance(node, ast.DictComp) else node.elt)
-        table.add(only(key, frame.worlds) if is_dict and key else None, only(value, frame.worlds))
-        return
-    values, sure = objects.elements(frame, evaluate(frame, clauses[0].iter))
-    table.open |= not sure
-    worlds = frame.worlds
-    for value in values:
-        frame.program.spend()
-        frame.worlds = worlds & cover(value)
-        assign(frame, clauses[0].target, value)
-        for test in clauses[0].ifs:
-            true, false = objects.truth(frame, evaluate(frame, test))
-            table.open |= bool(true & false & frame.worlds)
-            frame.worlds &= true
-        if frame.worlds:
-            _comprehend(frame, node, clauses[1:], table)
+def _comprehension(frame: Frame, node: _Comprehension, source: Atom) -> Value:
+    table = Table("dict" if isinstance(node, ast.DictComp) else "list", [])
+
+    def loop(clauses: Sequence[ast.comprehension], over: Value) -> None:
+        values, sure = objects.elements(frame, over)
+        table.open |= not sure
+        worlds = frame.worlds
+        for value in values:
+            frame.program.spend()
+            frame.worlds = worlds & cover(value)
+            assign(frame, clauses[0].target, value)
+            for test in clauses[0].ifs:
+                true, false = objects.truth(frame, evaluate(frame, test))
+                table.open |= bool(true & false & frame.worlds)
+                frame.worlds &= true
+            if frame.worlds and len(clauses) > 1:
+                loop(clauses[1:], evaluate(frame, clauses[1].iter))
+            elif frame.worlds and isinstance(node, ast.DictComp):
+                table.add(_within(frame, frame.worlds, node.key), evaluate(frame, node.value))
+            elif frame.worlds and not isinstance(node, ast.DictComp):
+                table.add(None, _within(frame, frame.worlds, node.elt))
+
+    start = frame.state()
+    frame.branch(start, start.worlds)
+    loop(node.generators, one(source))
+    frame.names, frame.worlds = start
+    return one(table)
 
 
 def _call(frame: Frame, node: ast.Call) -> Value:
@@ -286,6 +299,8 @@ def _call(frame: Frame, node: ast.Call) -> Value:
             keywords[keyword.arg] = value
         else:
             keywords |= calls.unpacked(frame, value)
+    if args[:1] == [UNKNOWN] and callee and isinstance(method := callee[0][0], Method):
+        _note_expected(frame, node.args[0], one(method.receiver))
     line, frame.line = frame.line, node.lineno
     result = calls.call(frame, callee, args, keywords, node)
     frame.line = line
@@ -305,10 +320,12 @@ def assign(frame: Frame, target: ast.expr, value: Value) -> None:
         case ast.Tuple(parts) | ast.List(parts):
             stars = [i for i, part in enumerate(parts) if isinstance(part, ast.Starred)]
             for i, part in enumerate(parts):
-                index: int | slice = i - len(parts) if stars and i > stars[0] else i
                 if isinstance(part, ast.Starred):
-                    part, index = part.value, slice(i, i + 1 - len(parts) or None)
-                assign(frame, part, _part(frame, value, Const(index)))
+                    rest = Const(slice(i, i + 1 - len(parts) or None))
+                    assign(frame, part.value, _part(frame, value, rest))
+                else:
+                    position = i - len(parts) if stars and i > stars[0] else i
+                    assign(frame, part, _part(frame, value, Const(position)))
 
 
 def _part(frame: Frame, value: Value, index: Const) -> Value:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from vllm_compat._scan.files import File, Place
-from vllm_compat._scan.trace.values import Class, Value, join, only
+from vllm_compat._scan.trace.values import Class, Const, Value, join, only
 
 if TYPE_CHECKING:
     from vllm_compat._scan.trace.program import Program
@@ -57,6 +57,8 @@ class Frame:
     yields: list[Value] = field(default_factory=list, repr=False)
     globals: set[str] = field(default_factory=set)
     stars: list[str] = field(default_factory=list)
+    #: The names of vLLM's that a variable of unknown value is compared with or looked up among.
+    expected: dict[str, list[Const]] = field(default_factory=dict)
 
     @property
     def place(self) -> Place:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from vllm_compat._declare.target import Target
 from vllm_compat._scan.files import Place
 from vllm_compat._scan.trace import objects
 from vllm_compat._scan.trace.values import Ref, Value
@@ -41,7 +42,7 @@ class Write:
 @dataclass
 class Import:
     place: Place
-    dotted: str
+    target: Target
     unit: ast.AST
     worlds: int
     #: It is inside a function, and fails only when that is called.

@@ -142,6 +142,8 @@ def attribute(frame: Frame, atom: Atom, name: str) -> Value:
             return fold(lambda: getattr(version, name))
         case Const(None):
             return ()
+        case Const(int() | float()):
+            return UNKNOWN
     return one(Method(atom, name))
 
 
@@ -150,10 +152,13 @@ def _of_ref(frame: Frame, dotted: str, name: str) -> Value:
         return one(View(Ref(dotted), "field"))
     if name == "__name__":
         return const(dotted.rpartition(".")[2]) if dotted[-1:].isalnum() else UNKNOWN
+    if name == "__module__":
+        return const(home) if (home := frame.program.worlds.home(dotted)) else UNKNOWN
     if name == "__func__":
         return one(Ref(dotted))
     if name == "__globals__":
-        return one(View(Ref(dotted.rpartition(".")[0]), "__dict__"))
+        home = frame.program.worlds.home(dotted)
+        return one(View(Ref(home) if home else Unknown("namespace"), "__dict__"))
     if name in ("__class__", "__base__"):
         return NAMESPACE
     return outside(frame, f"{dotted}.{name}")
@@ -169,17 +174,23 @@ def _of_function(function: Function, name: str) -> Value:
 
 def _of_object(frame: Frame, atom: Class | Instance, name: str) -> Value:
     cls = atom if isinstance(atom, Class) else atom.cls
+    is_record = isinstance(atom, Instance) and name in atom.fields
     if isinstance(atom, Instance) and name in atom.members:
-        return _changeable(atom.members[name])
+        return atom.members[name] if is_record else _changeable(atom.members[name])
     if cls is None:
         return UNKNOWN
     if (value := cls.lookup(name)) is not None:
-        return each(_changeable(value), lambda member: bound(frame, member, atom, cls))
+        return each(
+            value if is_record else _changeable(value),
+            lambda member: bound(frame, member, atom, cls),
+        )
     if isinstance(atom, Instance):
         return one(cls) if name == "__class__" else UNKNOWN
     match name:
         case "__name__":
-            return const(cls.name, cls.node and Place(cls.scope.file.path, cls.node.lineno))
+            return const(
+                cls.name, Place(cls.scope.file.path, cls.node.lineno) if cls.node else None
+            )
         case "__bases__":
             return sequence(cls.bases)
         case "__base__" if cls.bases:
@@ -280,7 +291,9 @@ def elements(frame: Frame, value: Value) -> tuple[list[Value], bool]:
         seen |= where
         found += (only(entry.key or entry.value, where) for entry in entries)
     found = [element for element in found if cover(element) & frame.worlds]
-    return (found, sure) if found else ([UNKNOWN], False)
+    # An empty list may be filled by code that is not traced yet, but a tuple stays empty.
+    is_fixed = sure and all(isinstance(a, Table) and a.kind == "tuple" for a in atoms_of(value))
+    return (found, sure) if found or is_fixed else ([UNKNOWN], False)
 
 
 def truth(frame: Frame, value: Value) -> tuple[int, int]:

@@ -10,10 +10,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from vllm_compat._declare.target import Target
 from vllm_compat._scan.files import File, Gap, Place, Plugin
 from vllm_compat._scan.trace import calls, objects, writes
 from vllm_compat._scan.trace.expressions import evaluate
 from vllm_compat._scan.trace.frame import Frame
+from vllm_compat._scan.trace.guide import Guide, names_vllm
 from vllm_compat._scan.trace.log import Import, Log
 from vllm_compat._scan.trace.statements import execute
 from vllm_compat._scan.trace.values import (
@@ -36,11 +38,16 @@ from vllm_compat._scan.trace.worlds import Worlds, by_version, exact, in_vllm
 MAX_STEPS = 300_000
 _MAX_CLOSURES = 200
 _GLOBAL = re.compile(r"\s*global\s+([\w, ]+)")
-_SETS_ATTRIBUTES = re.compile(r"setattr|patch|wrap|__dict__|\b(?!self\b)\w+\.\w+ = ")
+_SETS_GLOBALS = re.compile(r"\n\s+global ")
+_APPLIES = re.compile(r"setattr\((?!self)|sys\.modules|import_module")
+_SETS_ATTRIBUTES = re.compile(r"setattr|patch|wrap_|__dict__|\b(?!self\b)\w+\.\w+ = ")
 
 
 class _TooLong(Exception):
     pass
+
+
+_LIMITS = {_TooLong: "too long to follow", RecursionError: "nested too deeply"}
 
 
 class Program:
@@ -51,6 +58,7 @@ class Program:
         #: Objects that were made from possible targets, with where that happened.
         self.instances: list[tuple[Instance, ast.AST, int]] = []
         self.resolving: set[tuple[str, str]] = set()
+        self.guide = Guide()
         #: Counts the operations that were not understood, and so might raise.
         self.doubts = 0
         self._files = {file.module: file for file in plugin.files if not in_vllm(file.module)}
@@ -61,17 +69,23 @@ class Program:
         self._waiting: deque[Function] = deque()
         self._defined: Counter[ast.AST] = Counter()
         self._selves: dict[Class, Instance] = {}
-        self._matches: dict[tuple[ast.AST, re.Pattern[str]], bool] = {}
         self._steps = 0
 
     def trace(self) -> Log:
         for file in self.plugin.files:
             self._scope(file)
+        first_round = list(self._waiting)
+        self._waiting = deque(
+            sorted(first_round, key=lambda f: not self.guide.matches(f, _SETS_GLOBALS))
+        )
         self._trace_functions()
         # A registry may be applied by code that was traced before it was filled, or by no code in
-        # sight, so whatever holds a target gets to run its methods.
+        # sight. So such code is traced again, and whatever holds a target gets to run its methods.
+        self.guide.forget()
+        self._waiting.extend(f for f in first_round if self.guide.matches(f, _APPLIES))
+        self._trace_functions()
         for cls in list(self.classes):
-            if cls.node and calls.telling(_held(cls)):
+            if cls.node and names_vllm(_held(cls)):
                 self._trace_methods(cls, cls, cls.scope.unit, self.worlds.all)
         for instance, unit, worlds in list(self.instances):
             if instance.cls:
@@ -95,7 +109,7 @@ class Program:
 
     def scope_of(self, module: str) -> Frame | None:
         file = self._files.get(module)
-        return file and self._scope(file)
+        return self._scope(file) if file else None
 
     def _scope(self, file: File) -> Frame:
         if file not in self._scopes:
@@ -116,12 +130,13 @@ class Program:
         package = parts[: max(len(parts) - level + file.is_package, 0)] if level else []
         return ".".join([*package, name] if name else package)
 
-    def note_import(self, frame: Frame, dotted: str) -> None:
-        root = dotted.partition(".")[0]
+    def note_import(self, frame: Frame, module: str, name: str | None = None) -> None:
+        target = Target(module, (name,) if name else ())
+        root, dotted = target.root, target.dotted
         if root == "vllm":
             if not objects.require(frame, dotted, importing=True):
                 lazy = not isinstance(frame.unit, ast.Module)
-                self.log.imports.append(Import(frame.place, dotted, frame.unit, frame.worlds, lazy))
+                self.log.imports.append(Import(frame.place, target, frame.unit, frame.worlds, lazy))
             return
         self.doubts += root not in sys.stdlib_module_names and root != "packaging"
         while dotted:
@@ -138,7 +153,10 @@ class Program:
         _connect(self.log.makers[node], frame)
         # Each closure of a helper may hold another target.
         if not self._defined[node] or (
-            self._defined[node] < _MAX_CLOSURES and self.matches(function, _SETS_ATTRIBUTES)
+            self._defined[node] < _MAX_CLOSURES
+            and frame.caller
+            and self.guide.matches(function, _SETS_ATTRIBUTES)
+            and names_vllm(frame.names.get(arg.arg, ()) for arg in _parameters(frame.node))
         ):
             self._defined[node] += 1
             self._waiting.append(function)
@@ -150,12 +168,6 @@ class Program:
         # vLLM calls a subclass's public methods itself, whatever guards the plugin's own calls.
         if node is not frame.unit and (not is_method or (name[:1] == "_" and name[-2:] != "__")):
             _connect(self.log.users[node], frame)
-
-    def matches(self, function: Function, pattern: re.Pattern[str]) -> bool:
-        key = function.node, pattern
-        if key not in self._matches:
-            self._matches[key] = bool(pattern.search(function.scope.file.text_of(function.node)))
-        return self._matches[key]
 
     def default_of(self, function: Function, node: ast.expr) -> Value:
         return evaluate(replace(function.scope, worlds=self.worlds.all), node)
@@ -185,7 +197,7 @@ class Program:
                     if not isinstance(method, Function) or method.kind != kind:
                         continue
                     is_hook = name in ("__init__", "__init_subclass__", "__class_getitem__")
-                    if not is_hook and self.matches(method, _SETS_ATTRIBUTES):
+                    if not is_hook and self.guide.matches(method, _SETS_ATTRIBUTES):
                         self._trace_function(method, holder, None if holder is cls else unit, at)
 
     def _trace_function(
@@ -194,8 +206,7 @@ class Program:
         """Trace a function whose arguments are not known, apart from the object that it is on."""
         frame = calls.enter(function, unit or _OUT_OF_SIGHT, at, None)
         spec = function.node.args
-        parameters = (*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs, spec.kwarg)
-        frame.names = {arg.arg: UNKNOWN for arg in parameters if arg}
+        frame.names = {arg.arg: UNKNOWN for arg in _parameters(function.node)}
         positional = [*spec.posonlyargs, *spec.args]
         for arg, default in zip(reversed(positional), reversed(spec.defaults), strict=False):
             if not isinstance(default, ast.Constant):
@@ -205,7 +216,14 @@ class Program:
             frame.names[first] = one(holder)
         elif holder and first == "cls":
             frame.names[first] = one(holder if isinstance(holder, Class) else holder.cls or holder)
+        given = dict(frame.names)
         self._attempt(frame, partial(self.run_body, frame, function.node))
+        # An import hook acts on the module names that it looks for, so it is tried with each.
+        for name in given.keys() & frame.expected.keys():
+            for key in dict.fromkeys(frame.expected[name]):
+                again = calls.enter(function, frame.unit, at, None)
+                again.names = given | {name: one(key)}
+                self._attempt(again, partial(self.run_body, again, function.node))
 
     # Limits
 
@@ -218,14 +236,21 @@ class Program:
         steps, self._steps = self._steps, 0
         try:
             work()
-        except (_TooLong, RecursionError) as error:
-            why = "nested too deeply" if isinstance(error, RecursionError) else "too long to follow"
+        except Exception as error:  # One odd function must not end the scan, or pass as clean.
+            why = _LIMITS.get(type(error)) or f"beyond this scanner ({error!r})"
             place = Place(frame.file.path, frame.line)
             self.plugin.gaps.append(Gap(place, f"scanned only up to here: the code is {why}."))
         self._steps = steps
 
 
 _OUT_OF_SIGHT = ast.Pass()
+
+
+def _parameters(node: ast.AST | None) -> list[ast.arg]:
+    if not isinstance(spec := getattr(node, "args", None), ast.arguments):
+        return []
+    every = (*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs, spec.kwarg)
+    return [arg for arg in every if arg]
 
 
 def _connect(edges: dict[ast.AST, int], frame: Frame) -> None:

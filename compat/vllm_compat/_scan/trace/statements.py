@@ -13,6 +13,7 @@ from vllm_compat._scan.trace.values import (
     Class,
     Instance,
     Module,
+    Ref,
     Table,
     Value,
     atoms_of,
@@ -26,6 +27,7 @@ from vllm_compat._scan.trace.values import (
 from vllm_compat._scan.trace.worlds import ELSEWHERE
 
 _CATCH_ALL = {"Exception", "BaseException"}
+_MAX_COUNT = 12
 _TRY = (ast.Try, getattr(ast, "TryStar", ast.Try))
 
 
@@ -99,9 +101,10 @@ def _branches(frame: Frame, branches: list[tuple[int, list[ast.stmt]]]) -> None:
 
 
 def _augment(frame: Frame, node: ast.AugAssign) -> None:
-    old, more = evaluate(frame, node.target), evaluate(frame, node.value) or UNKNOWN
-    if isinstance(node.target, ast.Name):
-        frame.bind(node.target.id, combine(node.op, old, more))
+    old, more = (evaluate(frame, part) or UNKNOWN for part in (node.target, node.value))
+    if isinstance(node.target, ast.Name) and not isinstance(old[0][0], Ref):
+        is_counter = is_dull(old) and not isinstance(old[0][0], Table)
+        frame.bind(node.target.id, UNKNOWN if is_counter else combine(node.op, old, more))
     elif isinstance(node.op, ast.Add | ast.BitOr) and isinstance(more[0][0], Table):
         calls.call_method(
             frame, old, "extend" if isinstance(node.op, ast.Add) else "update", [more]
@@ -115,7 +118,8 @@ def _loop(
     values: list[Value],
     sure: bool,
 ) -> None:
-    if all(map(is_dull, values)):
+    # Counting is followed only where it may be walking a dotted path.
+    if all(map(is_dull, values)) and not (sure and frame.caller and len(values) <= _MAX_COUNT):
         values, sure = [UNKNOWN], False
     loop = Loop()
     frame.loops.append(loop)
@@ -210,7 +214,7 @@ def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
             program.note_import(frame, origin)
             frame.module.stars.append(origin)
             continue
-        program.note_import(frame, f"{origin}.{alias.name}")
+        program.note_import(frame, origin, alias.name)
         if node.level or program.owns(origin):
             value = one(Module(origin, alias.name))
         else:
@@ -234,11 +238,13 @@ def _class(frame: Frame, node: ast.ClassDef) -> None:
     cls.members["__orig_bases__"] = sequence(cls.bases)
     keywords = {k.arg: evaluate(frame, k.value) for k in node.keywords if k.arg}
     body = Frame(frame.program, frame.file, frame.unit, frame.worlds, frame, frame.caller, node)
-    body.cls = cls
+    body.cls, known = cls, 0
     for statement in node.body:
         execute(body, [statement])
-        if len(body.names) > len(cls.lines):
-            cls.lines = dict.fromkeys(body.names, statement.lineno) | cls.lines
+        new = list(body.names)[known:]
+        known += len(new)
+        if not isinstance(statement, ast.Import | ast.ImportFrom):
+            cls.lines |= dict.fromkeys(new, statement.lineno)
     cls.members |= body.names
     frame.program.classes.append(cls)
     for base in cls.lineage()[1:]:

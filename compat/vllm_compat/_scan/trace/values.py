@@ -282,9 +282,9 @@ def _plain(atom: Atom, depth: int) -> list[_Combination]:
     if isinstance(atom, Const):
         return [([atom.value], EVERYWHERE, atom.origin)]
     # A list that starts empty is filled at run time, by code that may not have been traced yet.
-    if isinstance(atom, Table) and atom.kind != "dict" and not atom.open and depth < 2:
-        if 0 < len(atom.entries) <= MAX_ALTERNATIVES:
-            items = _combinations((entry.value for entry in atom.entries), depth + 1)
+    match atom:
+        case Table("tuple" | "list", entries, False) if 0 < len(entries) <= MAX_ALTERNATIVES:
+            items = _combinations((e.value if depth < 2 else UNKNOWN for e in entries), depth + 1)
             return [(p and [tuple(p)], where, origin) for p, where, origin in items]
     return [(None, EVERYWHERE, None)]
 

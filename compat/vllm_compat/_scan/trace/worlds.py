@@ -37,6 +37,9 @@ class Release(Protocol):
 
     def is_module(self, dotted: str) -> bool: ...
 
+    def home(self, dotted: str) -> str | None:
+        """The module that defines it."""
+
     def defines(self, dotted: str) -> bool:
         """Whether it is a module, class or function, and so is true and is not None."""
 
@@ -62,6 +65,10 @@ class Worlds:
 
     def is_module(self, dotted: str) -> bool:
         return any(release.is_module(dotted) for release in self.releases)
+
+    def home(self, dotted: str) -> str | None:
+        homes = (release.home(dotted) for release in self.releases if in_vllm(dotted))
+        return next(filter(None, homes), None)
 
     def defined(self, dotted: str) -> int:
         if not in_vllm(dotted):

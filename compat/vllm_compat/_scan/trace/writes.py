@@ -48,12 +48,13 @@ def set_attribute(
 ) -> None:
     found: _Targets = {}
     for owner, where in owners:
+        if isinstance(owner, View) and owner.name:  # Model.model_fields["x"].default = ...
+            set_attribute(frame, ((owner.owner, where),), one(owner.name), value, "field", node)
+            continue
         for name, worlds in only(names, where & frame.worlds):
             text = text_of(name)
             if text in _METADATA:
                 continue
-            if isinstance(owner, View) and owner.name:  # Model.model_fields["x"].default = ...
-                owner, name, text, idiom = owner.owner, owner.name, text_of(owner.name), "field"
             if text and not text.isidentifier():
                 text = None
             if not isinstance(owner, Ref) and text:
@@ -99,7 +100,7 @@ def _is_method(value: Value) -> bool:
             if first in (["self"], ["cls"]) or (atom.bound and atom.kind != "staticmethod"):
                 return True
             if atom.scope.outer and not isinstance(atom.node, ast.Lambda):
-                return atom.scope.program.matches(atom, _CALLS_ORIGINAL)
+                return atom.scope.program.guide.matches(atom, _CALLS_ORIGINAL)
     return False
 
 

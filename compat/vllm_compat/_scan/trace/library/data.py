@@ -1,0 +1,193 @@
+"""Versions, plain data, and the wrappers around functions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from vllm_compat._scan.trace import objects
+from vllm_compat._scan.trace.library.methods import pairs_of, row_of
+from vllm_compat._scan.trace.library.model import (
+    KEEPS_FUNCTION,
+    Call,
+    Model,
+    holds,
+    models,
+)
+from vllm_compat._scan.trace.values import (
+    MAX_ALTERNATIVES,
+    UNKNOWN,
+    Atom,
+    Class,
+    Entry,
+    Function,
+    Instance,
+    Ref,
+    Table,
+    Value,
+    each,
+    fold,
+    handed_over,
+    join,
+    one,
+    sequence,
+    text_of,
+)
+
+# Versions
+
+
+@models("importlib.metadata.version", "importlib_metadata.version")
+def _installed_version(c: Call) -> Value:
+    return each(c.arg(0), lambda a: c.frame.program.version if text_of(a) == "vllm" else UNKNOWN)
+
+
+@models("importlib.metadata.distribution", "pkg_resources.get_distribution")
+def _distribution(c: Call) -> Value:
+    return one(Instance(None, {"version": _installed_version(c)}))
+
+
+@models("packaging.version.Version", "packaging.version.parse", "pkg_resources.parse_version")
+@models("distutils.version.LooseVersion")
+def _parse_version(c: Call) -> Value:
+    return fold(lambda text: Version(str(text)), c.arg(0))
+
+
+@models("packaging.specifiers.SpecifierSet")
+def _specifiers(c: Call) -> Value:
+    return fold(SpecifierSet, c.arg(0))
+
+
+# Plain data
+
+
+@models("str")
+def _str(c: Call) -> Value:
+    return each(c.arg(0), lambda a: one(a) if text_of(a) else fold(str, one(a)))
+
+
+@models("int")
+def _int(c: Call) -> Value:
+    return fold(int, c.arg(0))
+
+
+@models("len")
+def _len(c: Call) -> Value:
+    return fold(len, c.arg(0))
+
+
+@models("bool")
+def _bool(c: Call) -> Value:
+    return objects.either(*objects.truth(c.frame, c.arg(0)))
+
+
+@models("list", "tuple", "set", "frozenset")
+def _collect(c: Call) -> Value:
+    def step(atom: Atom) -> Value:
+        values, sure = objects.elements(c.frame, one(atom))
+        return one(Table("list", [Entry(None, value) for value in values], not sure))
+
+    return each(c.args[0], step) if c.args else sequence([], "list")
+
+
+@models("dict", "collections.OrderedDict")
+def _dict(c: Call) -> Value:
+    return one(Table("dict", pairs_of(c)))
+
+
+@models("collections.defaultdict")
+def _defaultdict(c: Call) -> Value:
+    return one(Table("dict", [], open=True))
+
+
+@models("zip", "enumerate")
+def _zip(c: Call) -> Value:
+    columns = [objects.elements(c.frame, arg)[0] for arg in c.args]
+    if c.node and ast.unparse(c.node.func) == "enumerate":
+        columns = [[UNKNOWN], *columns[:1]]
+    length = max(map(len, columns), default=0)
+    rows = (
+        row_of(*(col[i] if i < len(col) else UNKNOWN for col in columns)) for i in range(length)
+    )
+    return one(Table("list", [Entry(None, row) for row in rows], open=True))
+
+
+@models("map")
+def _map(c: Call) -> Value:
+    if c.arg(0) == one(Ref("builtins.int")):
+        return fold(lambda parts: [int(part) for part in parts], c.arg(1))
+    return UNKNOWN
+
+
+@models("range")
+def _range(c: Call) -> Value:
+    return fold(lambda *bounds: list(range(*bounds)[:MAX_ALTERNATIVES]), *c.args)
+
+
+@models("next")
+def _next(c: Call) -> Value:
+    return join(*objects.elements(c.frame, c.arg(0))[0], c.arg(1, default=()))
+
+
+@models("collections.namedtuple")
+def _namedtuple(c: Call) -> Value:
+    words = fold(lambda f: f.replace(",", " ").split() if isinstance(f, str) else f, c.arg(1))
+    return one(Class("namedtuple", [], {"_fields": words}, c.frame))
+
+
+@models("types.SimpleNamespace")
+def _namespace(c: Call) -> Value:
+    return one(Instance(None, dict(c.keywords)))
+
+
+@models("typing.cast")
+def _cast(c: Call) -> Value:
+    return c.arg(1)
+
+
+# Functions
+
+
+def _changed(value: Value, change: Callable[[Function], Function]) -> Value:
+    return each(value, lambda atom: one(change(atom) if isinstance(atom, Function) else atom))
+
+
+def _descriptor(kind: str) -> Model:
+    return lambda c: _changed(c.arg(0, "fget"), lambda function: replace(function, kind=kind))
+
+
+models("staticmethod")(_descriptor("staticmethod"))
+models("classmethod")(_descriptor("classmethod"))
+models("property", "functools.cached_property")(_descriptor("property"))
+
+
+@models("types.MethodType")
+def _method_type(c: Call) -> Value:
+    return _changed(c.arg(0), lambda function: replace(function, bound=(c.arg(1),)))
+
+
+@models("functools.partial")
+def _partial(c: Call) -> Value:
+    args = tuple(handed_over(value, c.frame.place) for value in c.args[1:])
+
+    def step(f: Atom) -> Value:
+        if not isinstance(f, Function):
+            return UNKNOWN
+        keywords = (*f.keywords, *c.keywords.items())
+        return one(replace(f, kind="staticmethod", bound=f.bound + args, keywords=keywords))
+
+    return each(c.arg(0), step)
+
+
+@models("functools.lru_cache", "functools.cache", "contextlib.contextmanager", "triton.jit")
+def _transparent(c: Call) -> Value:
+    return c.arg(0) if holds(c.arg(0), Function) else KEEPS_FUNCTION
+
+
+@models("functools.wraps", "torch.no_grad", "torch.inference_mode")
+def _wraps(c: Call) -> Value:
+    return KEEPS_FUNCTION

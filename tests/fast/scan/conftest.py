@@ -1,0 +1,11 @@
+import pytest
+
+from scanning import NEW, OLD, write
+
+
+@pytest.fixture(autouse=True)
+def releases(tmp_path, monkeypatch):
+    write(tmp_path / "old", OLD)
+    write(tmp_path / "new", NEW)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)

@@ -1,0 +1,199 @@
+"""The command as a project would use it: inputs, outputs, baselines and the starter pack."""
+
+import json
+import subprocess
+import sys
+import zipfile
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from scanning import report, run, scan, write
+
+LOST = "from vllm import ops\nops.dropped = print\n"
+CHANGED = "from vllm import ops\nops.edited = lambda x: 1\n"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\xef\xbb\xbf" + LOST.encode(),
+        LOST.replace("\n", "\r\n").encode(),
+        LOST.replace("\n", "\r").encode(),
+        b"# coding: latin-1\nfrom vllm import ops; ops.dropped = '\xe9'",
+    ],
+)
+def test_encodings_and_newlines_are_read(data):
+    found = report({"patch.py": data})
+    assert ([site["line"] for site in found.sites], found.warnings) == ([2], [])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"def f(:", b"x = '\xff'", b"# coding: nonsense\n", b"x = 1\0", b"x = " + b"1+" * 9000 + b"1"],
+    ids=["syntax", "bytes", "coding", "null", "deep"],
+)
+def test_an_unreadable_file_is_named_and_is_not_clean(data):
+    found = report({"bad.py": data, "patch.py": CHANGED})
+    assert [warning["file"] for warning in found.warnings] == ["acme/bad.py"]
+    assert "acme/bad.py" in found.err
+    assert (len(found.sites), found.code) == (1, 1)
+    assert report({}, "--exclude", "*/bad.py").code == 0
+
+
+def test_tests_are_scanned_on_request():
+    files = {"tests/test_it.py": LOST}
+    assert (report(files).code, report(files, "--tests").code) == (0, 1)
+
+
+def test_a_wheel_and_a_package_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    files = {
+        "acme/__init__.py": "from vllm import ops",
+        "acme/p.py": "from . import ops\nops.a = 1",
+    }
+    write(tmp_path, files)
+    with zipfile.ZipFile("acme-1.0-py3-none-any.whl", "w") as wheel:
+        for name in files:
+            wheel.write(name)
+    for source, file in ("acme-1.0-py3-none-any.whl", "acme/p.py"), ("acme", "p.py"):
+        sites = json.loads(run(source, "--base", "old", "--json").out)["sites"]
+        assert [(s["file"], s["verdicts"]) for s in sites] == [(file, {"old": "adds"})]
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["nowhere", "--base", "old"], "neither a release nor a path"),
+        (["0.35.0", "--base", "old"], "SOURCE is the plugin"),
+        (["empty", "--base", "old"], "no Python files"),
+        (["plugin", "--base", "plugin"], "no vllm package"),
+        (["plugin", "--base", "old", "--html", "no/such.html"], "folder that exists"),
+        (["plugin", "--base", "old", "--baseline", "absent"], "--write-baseline"),
+        (["plugin", "--base", "old", "--baseline", "plugin/a.py"], "not a baseline"),
+        (["plugin", "--base", "old", "--baseline", "future.json"], "format version"),
+        (["plugin", "--base", "old", "--emit-pack", "plugin/a.py"], "may hold your edits"),
+    ],
+)
+def test_bad_input_gets_one_message(argv, message):
+    write(Path(), {"plugin/a.py": LOST, "empty/README": "", "future.json": '{"version": 2}'})
+    result = run(*argv)
+    assert (result.code, result.err.count("\n")) == (2, 1)
+    assert message in result.err
+
+
+@pytest.mark.parametrize(
+    ("site", "code"),
+    [
+        ("ops.dropped = print  # vllm-compat: ignore", 0),
+        ("# vllm-compat: ignore[missing] it goes next month\nops.dropped = print", 0),
+        ("ops.dropped = (\n    print\n)  # vllm-compat: ignore[no-op]", 0),
+        ("from vllm.ops import (  # vllm-compat: ignore[import]\n    dropped,\n)", 0),
+        ("ops.dropped = print  # vllm-compat: ignore[body]", 1),
+        ("ops.dropped = '# vllm-compat: ignore'", 1),
+        ("x = 1  # vllm-compat: ignore\nops.dropped = print", 1),
+    ],
+)
+def test_ignore_comment(site, code):
+    assert scan(f"from vllm import ops\n{site}").code == code
+
+
+def test_a_baseline_fails_only_on_new_findings():
+    assert scan(LOST, "--write-baseline", "known.json").code == 0
+    assert scan("\n\n" + LOST, "--baseline", "known.json").code == 0
+    found = report(LOST + "ops.relocated = print", "--baseline", "known.json")
+    assert [f["target"] for f in found.findings if f["fails"]] == ["vllm.ops.relocated"]
+    assert scan(LOST + "ops.dropped = id", "--baseline", "known.json").code == 1
+    assert "1 in the baseline no longer found" in scan("", "--baseline", "known.json").out
+
+
+def test_a_baseline_accepts_one_change_of_a_body_and_not_the_next():
+    options = "--strict", "--baseline", "known.json"
+    scan(CHANGED, "--write-baseline", "known.json")
+    assert scan(CHANGED, *options).code == 0
+    upstream = Path("new/vllm/ops.py")
+    upstream.write_text(upstream.read_text().replace("len(x), 1", "len(x), 2"))
+    assert scan(CHANGED, *options).code == 1
+
+
+def test_text_fits_a_screen_and_gives_detail_on_request():
+    files = {f"p{i}.py": LOST + CHANGED for i in range(30)}
+    short, long = scan(files).out, scan(files, "--detail").out
+    assert len(short.splitlines()) <= 40
+    assert "acme/p0.py:2" in short and "drop the patch" in short
+    assert "acme/p29.py:4" in long and "+    return total / max(len(x), 1)" in long
+
+
+def test_annotations_point_into_the_workspace():
+    lines = scan(LOST + CHANGED, "--format", "github").out.splitlines()
+    assert lines[0].startswith("::error file=plugin/acme/patch.py,line=2,")
+    assert lines[1].startswith("::warning file=plugin/acme/patch.py,line=4,")
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.attributes, self.text = [], set(), ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attrs}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_scanned_text_stays_text():
+    markup = "<img src=x onerror=alert(1)>"
+    upstream = Path("new/vllm/ops.py")
+    upstream.write_text(upstream.read_text().replace("len(x), 1", f"len(x), '</pre>{markup}'"))
+    files = {f"{markup}\x1b[2J\n::error::.py": CHANGED}
+    text = scan(files, "--html", "report.html", "--detail").out
+    assert "\x1b" not in text and "\n::" not in text
+    assert "<img" not in scan(files, "--format", "markdown").out
+    assert "\n::error" not in scan(files, "--format", "github").out
+    page = Page(Path("report.html").read_text())
+    assert page.text.count(markup) == 2
+    assert "img" not in page.tags and page.tags.count("script") == 1
+    assert not page.attributes & {"src", "href", "onerror"}
+
+
+def test_the_starter_pack_loads_and_can_be_checked():
+    code = """
+        from vllm import core, ops
+        old = ops.same
+        def widened(x): ...
+        def wrapper(x):
+            return old(x)
+        def extra(self): ...
+        ops.widened = widened
+        ops.same = wrapper
+        core.Scheduler.extra = extra
+        ops.TABLE["b"] = 1
+    """
+    scan(code, "--emit-pack", "plugin/starter.py")
+    assert "as it changes a table: vllm.ops.TABLE" in Path("plugin/starter.py").read_text()
+    namespace = {}
+    exec(Path("plugin/starter.py").read_text(), namespace)
+    patch = namespace["patch_1"]
+    assert patch.why.startswith("TODO")
+    assert [(v.action, str(v.target), str(v.versions)) for v in patch.variants] == [
+        ("replace", "vllm.ops:widened", "==1.0.0"),
+        ("wrap", "vllm.ops:same", "==1.0.0"),
+        ("add", "vllm.core:Scheduler.extra", "==1.0.0"),
+    ]
+    assert str(patch.variants[0].implementation) == "acme.patch:widened"
+    command = [
+        sys.executable,
+        "-m",
+        "vllm_compat",
+        "check",
+        "--pack",
+        "starter",
+        "--vllm",
+        "../old",
+    ]
+    checked = subprocess.run(command, cwd="plugin", capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout + checked.stderr

@@ -1,0 +1,209 @@
+"""What a site is judged to do on each release."""
+
+import pytest
+
+from scanning import report
+
+PRELUDE = "import functools, sys, torch, vllm\nfrom vllm import core, engine, ops, parsers\n"
+
+CASES = [
+    ("ops.same = lambda x: 1", "ok", "ok"),
+    ("ops.edited = lambda x: 1", "ok", "body"),
+    ("ops.widened = lambda x: 1", "ok", "signature"),
+    ("ops.widened = lambda *args, **kwargs: 1", "ok", "body"),
+    ("ops.widened = functools.partial(lambda a, x, fast=0: 1, 0)", "ok", "body"),
+    ("ops.widened = functools.partial(lambda a, x: 1, 0)", "ok", "signature"),
+    ("ops.widened = functools.wraps(ops.widened)(lambda x: 1)", "ok", "signature"),
+    ("ops.relaxed = lambda x: 1", "ok", "body"),
+    ("ops.dropped = lambda x: 1", "ok", "missing"),
+    ("ops.extra = lambda x: 1", "adds", "adds"),
+    ("core.Scheduler.finish = lambda self, request: 1", "ok", "signature"),
+    ("core.Scheduler.create = lambda config: 1", "ok", "ok"),
+    ("core.Scheduler.config = property(lambda self: 1)", "ok", "ok"),
+    ("core.platform.verify = lambda name: 1", "ok", "ok"),
+    ("import vllm.legacy\nvllm.legacy.Runner.extra = 1", "adds", "missing"),
+    ("sys.modules['vllm.legacy'] = sys", "ok", "missing"),
+    ("torch.empty = print", "not-vllm", "not-vllm"),
+    ("engine.torch.empty = print", "not-vllm", "not-vllm"),
+    ("parsers.Parser.parse = lambda self: 1", "ok", "ok"),
+    ("parsers.Parser.peek = lambda self: 1", "ok", "missing"),
+    ("class P(core.Pool):\n    def take(self, count): ...\ncore.Pool = P", "ok", "signature"),
+    ("class P(core.Pool):\n    def take(self, *a, **k): ...\ncore.Pool = P", "ok", "body"),
+    (
+        "old = core.Scheduler.finish\n"
+        "core.Scheduler.finish = lambda self, request, *more: old(self, request)",
+        "ok",
+        "signature",
+    ),
+]
+
+
+@pytest.mark.parametrize(("code", "old", "new"), CASES)
+def test_verdict(code, old, new):
+    found = report(PRELUDE + code)
+    assert [site["verdicts"] for site in found.sites] == [{"old": old, "new": new}]
+    assert found.code == (new in ("missing", "signature"))
+    assert not [finding for finding in found.findings if finding["kind"] == "misfit"]
+
+
+def kinds(found):
+    return [finding["kind"] for finding in found.findings]
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ("ops.dropped = print", "no-op"),
+        ("if hasattr(ops, 'dropped'):\n    ops.dropped = print", "no-op"),
+        ("if getattr(ops, 'dropped', None) is not None:\n    ops.dropped = print", "no-op"),
+        ("try:\n    import vllm.legacy\n    vllm.legacy.Runner = 1\nexcept: pass", "no-op"),
+        ("old = ops.dropped\nops.dropped = print", "crash"),
+        ("from unittest import mock\nmock.patch('vllm.ops.dropped').start()", "crash"),
+        ("vllm.legacy.Runner.run = print", "crash"),
+    ],
+)
+def test_a_lost_target_is_silent_or_loud(code, kind):
+    found = report(PRELUDE + code)
+    assert (kinds(found), found.code) == ([kind], 1)
+    assert found.sites[0]["details"]["new"]["silent_no_op"] is (kind == "no-op")
+
+
+def test_a_rename_is_named():
+    (finding,) = report(PRELUDE + "core.Scheduler.old_name = print").findings
+    assert finding["moved_to"] == "vllm.core:Scheduler.new_name"
+    assert finding["moved_to"] in finding["next_step"]
+
+
+def test_broken_imports_come_with_the_new_place():
+    code = """
+        from typing import TYPE_CHECKING
+        from vllm.ops import relocated, same
+        if TYPE_CHECKING:
+            from vllm.legacy import Runner
+        try:
+            from vllm.ops import dropped
+        except ImportError:
+            dropped = None
+        def later():
+            import vllm.legacy
+    """
+    found = report(code)
+    gone = ["vllm.legacy", "vllm.ops.relocated"]
+    assert found.broken_imports == {"old": {}, "new": {"acme/patch.py": gone}}
+    assert [(f["line"], f["moved_to"]) for f in found.findings] == [
+        (3, "vllm.math:relocated"),
+        (11, None),
+    ]
+    assert found.code == 1
+
+
+GUARDS = [
+    "vllm.__version__ == '1.0.0'",
+    "vllm.__version__.startswith('1.')",
+    "Version(vllm.__version__) < Version('1.5')",
+    "Version(version('vllm')).major < 2 and unknown()",
+    "not Version(vllm.__version__) >= Version('2')",
+    "tuple(map(int, vllm.__version__.split('.')[:2])) < (2, 0)",
+    "tuple(int(part) for part in vllm.__version__.split('.')) <= (1, 0, 0)",
+    "vllm.__version__ in ('0.9.0', '1.0.0')",
+    "version_is('1.0.0')",
+]
+GUARD_PRELUDE = """
+import os, vllm
+from importlib.metadata import version
+from packaging.version import Version
+from vllm import ops
+def version_is(wanted):
+    return Version(os.environ.get("OVERRIDE") or vllm.__version__) == Version(wanted)
+"""
+
+
+@pytest.mark.parametrize("guard", GUARDS)
+def test_a_version_guard_turns_a_site_off(guard):
+    found = report(f"{GUARD_PRELUDE}if {guard}:\n    ops.dropped = print")
+    assert found.sites[0]["verdicts"]["new"] == "missing"
+    assert found.sites[0]["active"] == {"old": True, "new": False}
+    assert (kinds(found), found.code) == (["off"], 0)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "if version_is('1.0.0'):\n    import acme.inner",
+        "def load():\n    if not version_is('1.0.0'):\n        return\n    from . import inner",
+    ],
+)
+def test_a_guard_reaches_through_imports_and_calls(use):
+    inner = "from vllm import legacy, ops\ndef go():\n    ops.dropped = print\ngo()"
+    found = report({"patch.py": GUARD_PRELUDE + use, "inner.py": inner})
+    assert (kinds(found), found.code) == (["off", "off"], 0)
+    assert report({"other.py": "import acme.inner"}).code == 1
+
+
+def test_a_guard_on_something_else_excuses_nothing():
+    code = "import torch\nif torch.__version__ < '2' or os.getenv('A'):\n    ops.dropped = print"
+    assert report(GUARD_PRELUDE + code).code == 1
+
+
+def test_each_release_gets_the_replacement_that_its_guard_picks():
+    code = "if version_is('1.0.0'):\n    def f(x): ...\nelse:\n    def f(x, fast): ...\n"
+    found = report(f"{GUARD_PRELUDE}{code}ops.widened = f")
+    assert found.sites[0]["verdicts"] == {"old": "ok", "new": "body"}
+
+
+def test_a_fallback_import_is_one_site_that_moves():
+    code = """
+        try:
+            from vllm import math as home
+        except ImportError:
+            from vllm import ops as home
+        home.relocated = lambda x: x
+    """
+    found = report(code)
+    assert [(s["target"], s["verdicts"]) for s in found.sites] == [
+        ("vllm.ops.relocated", {"old": "ok", "new": "ok"})
+    ]
+
+
+def test_a_fallback_branch_is_not_a_loss():
+    code = "S = core.Scheduler\nif hasattr(S, 'old_name'):\n S.old_name = 1\nelse:\n S.new_name = 1"
+    found = report(PRELUDE + code)
+    assert [site["active"]["new"] for site in found.sites] == [False, True]
+    assert found.code == 0
+
+
+def test_stale_importers_unless_the_plugin_patches_them_too():
+    code = PRELUDE + "ops.same = print\n"
+    assert report(code).sites[0]["details"]["new"]["stale_importers"] == ["vllm.engine"]
+    assert kinds(report(code + "engine.same = print")) == []
+
+
+def test_two_sites_on_one_target_by_any_path():
+    code = "core.Scheduler.schedule = print\nengine.Scheduler.schedule = print"
+    assert report(PRELUDE + code).sites[0]["also_patched_at"] == ["acme/patch.py:4"]
+    code = (
+        "if input():\n    core.Scheduler.schedule = print\nelse:\n    core.Scheduler.schedule = id"
+    )
+    assert kinds(report(PRELUDE + code)) == []
+
+
+def test_a_misfit_that_the_base_has_too_is_noted_but_does_not_fail():
+    found = report(PRELUDE + "engine.same = lambda: 1")
+    assert (kinds(found), found.code) == (["misfit"], 0)
+
+
+def test_crashes_come_first_then_no_ops_then_copies_then_wrappers():
+    code = """
+        from vllm import engine, ops
+        old = engine.relaxed
+        engine.relaxed = lambda x: old(x)
+        def edited(x):
+            total = sum(value * value for value in x if value is not None)
+            return abs(total / len(x))
+        ops.edited = edited
+        ops.dropped = print
+        ops.widened = lambda x: 1
+    """
+    found = report(code)
+    assert [f["line"] for f in found.findings if f["kind"] != "stale"] == [10, 9, 8, 4]
+    assert [site["style"] for site in found.sites[:2]] == ["wrapper", "copy"]
