@@ -58,9 +58,7 @@ def main(argv: list[str]) -> int:
         print(json.dumps({"plugin": args.plugin, "vllm": pinned, "runs": runs, "targets": targets}))
     else:
         for name, cost in costs.items():
-            print(
-                f"{name:18}{cost.seconds:7.1f} s{cost.cpu_seconds:7.1f} s CPU{cost.megabytes:6.0f} MB"
-            )
+            print("{:18}{:7.1f} s{:7.1f} s CPU{:6.0f} MB".format(name, *cost))
         for name, (value, limit) in results.items():
             print(f"{name:18}{value:9.2f}  limit {limit:<5g} {'met' if met[name] else 'MISSED'}")
     return int(not all(met.values()))

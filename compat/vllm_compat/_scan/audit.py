@@ -67,10 +67,16 @@ def audit(label: str, plugin: Plugin, base_source: Source, sources: Sequence[Sou
     files = {file.path: file for file in plugin.files}
     for index, now in enumerate(releases):
         if wanted.get(now.label) == now.source:
+            made = {row.site.targets[index] for row in rows if _makes(row.site, index, base)}
             for row in rows:
-                row.cells[now.label] = judge_site(row.site, index, now, base)
+                cell = judge_site(row.site, index, now, base)
+                if _is_made(row.site.target.rpartition(".")[0], made) and cell.verdict.fails():
+                    cell = Cell(Judgement(Verdict.NOT_VLLM, "the plugin itself supplies its owner"))
+                row.cells[now.label] = cell
+                _trim(now, base)
             _relate(rows, files, index, now)
-            result.imports += _broken_imports(log.imports, reach, index, now, base)
+            imports = [entry for entry in log.imports if not _is_made(entry.target.dotted, made)]
+            result.imports += _broken_imports(imports, reach, index, now, base)
         if now is not base:
             now.forget()
     for row in rows:
@@ -80,12 +86,29 @@ def audit(label: str, plugin: Plugin, base_source: Source, sources: Sequence[Sou
     return result
 
 
+def _trim(*releases: Release) -> None:
+    for release in releases:
+        release.trim()
+
+
+def _makes(site: Site, index: int, base: Release) -> bool:
+    """Whether the site puts a name or a module into vLLM that the plugin can then use."""
+    if not (site.is_resolved and site.runs(index)) or site.idiom in ("table", "delete", "mock"):
+        return False
+    return site.idiom == "module-swap" or base.has(site.target) is False
+
+
+def _is_made(dotted: str, made: set[str]) -> bool:
+    return any(dotted.rsplit(".", cut)[0] in made for cut in range(dotted.count(".")))
+
+
 def _broken_imports(
     imports: list[Import], reach: dict[ast.AST, int], index: int, now: Release, base: Release
 ) -> list[BrokenImport]:
     found: dict[tuple[Place, str], BrokenImport] = {}
     reasons: dict[str, Judgement] = {}
-    for entry in imports:
+    for entry in sorted(imports, key=lambda entry: entry.target):
+        _trim(now, base)
         dotted = entry.target.dotted
         if entry.worlds & exact(index) and resolves(now.code, entry.target) is False:
             if dotted not in reasons:
@@ -120,7 +143,8 @@ def _relate(rows: list[Row], files: dict[str, File], index: int, now: Release) -
         is_code = installed(row.site, index) or now.defines(dotted)
         if in_vllm(dotted) and is_code and row.site.idiom not in ("table", "mock"):
             owner, _, name = dotted.rpartition(".")
-            slots[now.find(owner or name).definitions or owner, name].append(row)
+            homes = tuple(found.target for found in now.find(owner or name).definitions)
+            slots[homes or owner, name].append(row)
     for sharing in slots.values():
         for row, rival in permutations(sharing[:_MAX_RIVALS], 2):
             place = rival.site.place
@@ -140,6 +164,7 @@ def _exclusive(files: dict[str, File], one: Place, other: Place) -> bool:
 
 
 def _arm(node: ast.If | ast.Try, line: int) -> int:
-    others = node.orelse[:1] if isinstance(node, ast.If) else node.handlers
-    arms = (i for i, arm in enumerate(others, 1) if arm.lineno <= line)
-    return max(arms, default=0)
+    starts = [arm.lineno for arm in node.orelse[:1]]
+    if isinstance(node, ast.Try):
+        starts = [arm.lineno for arm in node.handlers]
+    return sum(start <= line for start in starts)

@@ -124,7 +124,9 @@ def _judge_absent(site: Site, index: int, now: Release, base: Release) -> Judgem
     if found.exists is None:
         return Judgement(Verdict.UNKNOWN, found.reason)
     has_owner = now.code.resolve(target.owner).is_defined
-    needed = site.raising & exact(index) or site.idiom in ("mock", "wrapt", "table", "delete")
+    needed = site.idiom in ("mock", "wrapt", "table", "delete") or (
+        site.raising & exact(index) and not site.runs(0)
+    )
     if has_owner and not needed and not base.find(site.target).definitions:
         return Judgement(Verdict.ADDS, found.reason)
     missing = judge_presence(now.code, target, base.code)

@@ -12,6 +12,9 @@ from vllm_compat._source.scopes import Function
 from vllm_compat._static.snapshot import Snapshot, release_in
 from vllm_compat._static.sources import Source
 
+#: Characters of source. A syntax tree takes about 35 times as much memory.
+_MAX_PARSED = 5_000_000
+
 
 class _Upstream(Snapshot):
     """A plugin loses many names from one module, and each is compared with the same candidates."""
@@ -19,7 +22,14 @@ class _Upstream(Snapshot):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.classes = FactoryClasses(self)
+        self.found: dict[str, Lookup] = {}
         self._texts: dict[object, str | None] = {}
+
+    def trim(self, limit: int) -> None:
+        super().trim(limit)
+        if not self._modules:
+            self.classes, self._texts = FactoryClasses(self), {}
+            self.found.clear()
 
     def source(self, target: Target, *, annotations: bool = True) -> str | None:
         key = self.resolve(target).definitions, annotations
@@ -41,7 +51,10 @@ class Release:
     def forget(self) -> None:
         """Let go of what was parsed, so that memory does not grow with the number of releases."""
         self.code = _Upstream(self.source)
-        self._found: dict[str, Lookup] = {}
+
+    def trim(self) -> None:
+        """Bound the memory that it holds. Call this between two pieces of work."""
+        self.code.trim(_MAX_PARSED)
 
     def split(self, dotted: str) -> Target:
         """Tell the module from the attributes. A module that is gone is known from the base."""
@@ -71,9 +84,9 @@ class Release:
         return None
 
     def find(self, dotted: str) -> Lookup:
-        if dotted not in self._found:
-            self._found[dotted] = self.code.resolve(self.target(dotted))
-        return self._found[dotted]
+        if dotted not in self.code.found:
+            self.code.found[dotted] = self.code.resolve(self.target(dotted))
+        return self.code.found[dotted]
 
     def has(self, dotted: str) -> bool | None:
         found = self.find(dotted)

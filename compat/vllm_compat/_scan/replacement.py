@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
-from inspect import Signature
+from inspect import Parameter, Signature
 from typing import Literal, NamedTuple
 
 from vllm_compat._declare.target import Target
@@ -17,7 +17,7 @@ from vllm_compat._scan.trace.values import Class, Function, Ref, atoms_of, only
 from vllm_compat._scan.trace.worlds import exact
 from vllm_compat._source import Definition, canonical
 from vllm_compat._source.scopes import dotted, last_name
-from vllm_compat._static.callers import Call
+from vllm_compat._static.callers import Call, find_calls
 from vllm_compat._static.calls import judge_calls, judge_forwarding, upstream_signatures
 from vllm_compat._static.signatures import Shape, applied, covers, misfit, refusal, signature_of
 from vllm_compat._static.verdicts import OK, Judgement, Verdict, combined
@@ -125,6 +125,8 @@ def _takes_calls(release: Release, written: str, part: _Part) -> Judgement:
         return not is_local or call.module.name == target.module
 
     found = judge_calls(release.code, subject, signature, implicit=implicit, counts=counts)
+    if found.verdict is Verdict.SIGNATURE and _is_placeholder(release, subject):
+        return OK
     is_classmethod = "classmethod" in _decorators(definitions)
     if found.verdict is Verdict.SIGNATURE and implicit is None and is_classmethod:
         # A plain function in its place gets no `cls` from a call on the class.
@@ -132,6 +134,16 @@ def _takes_calls(release: Release, written: str, part: _Part) -> Judgement:
     if found.verdict is not Verdict.SIGNATURE and not is_local and part.member == "__init__":
         return combined([found, _takes_indirect_calls(release, subject, signature)])
     return found
+
+
+def _is_placeholder(release: Release, target: Target) -> bool:
+    """An uncalled ``def f(*args, **kwargs)`` does not say what it will be given."""
+    kinds = [
+        {parameter.kind for parameter in applied(signature, Shape(bound)).parameters.values()}
+        for signature, bound in upstream_signatures(release.code, target)
+    ]
+    variadic = {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}
+    return all(kind == variadic for kind in kinds) and not find_calls(release.code, target)
 
 
 def _decorators(definitions: Iterable[Definition]) -> set[str]:

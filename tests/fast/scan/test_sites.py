@@ -78,6 +78,16 @@ DIRECT = {
         "def enable():\n    global ON\n    ON = True",
         SAME,
     ),
+    "import hook": (
+        "SWAPS = {'vllm.ops': 'acme'}\ndef hook(name):\n    if name in SWAPS:\n"
+        "        sys.modules[name] = importlib.import_module(SWAPS[name])",
+        "vllm.ops",
+    ),
+    "own module": ("sys.modules[Scheduler.__module__].Pool = new", "vllm.core.Pool"),
+    "then every importer": (
+        "ops.same = new\nfor m in sys.modules.values():\n    m.same = new",
+        SAME,
+    ),
     "every importer": (
         "from vllm.ops import same\nfor m in list(sys.modules.values()):\n"
         "    if getattr(m, 'same', None) is same:\n        m.same = new",
@@ -232,6 +242,7 @@ NOT_PATCHES = [
     "def f(Scheduler):\n    Scheduler.limit = 1",
     "def f():\n    ops = {}\n    ops['a'] = 1",
     "table = dict(ops.TABLE)\ntable['a'] = 1\nops.TABLE.copy().update(a=1)",
+    "core.platform.name = 'npu'",
     "import os\nos.environ['A'] = '1'\nsys.path.append('x')",
     "def f(param):\n    param.weight_loader = new",
     "Scheduler._acme_patched = True\nScheduler._original_schedule = Scheduler.schedule",

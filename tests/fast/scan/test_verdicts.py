@@ -1,5 +1,8 @@
 """What a site is judged to do on each release."""
 
+import textwrap
+from pathlib import Path
+
 import pytest
 
 from scanning import report
@@ -207,3 +210,26 @@ def test_crashes_come_first_then_no_ops_then_copies_then_wrappers():
     found = report(code)
     assert [f["line"] for f in found.findings if f["kind"] != "stale"] == [10, 9, 8, 4]
     assert [site["style"] for site in found.sites[:2]] == ["wrapper", "copy"]
+
+
+def test_names_that_the_plugin_adds_can_be_imported_and_patched():
+    code = """
+        ops.extra = {}
+        sys.modules["vllm.mine"] = sys
+        def later():
+            from vllm.ops import extra
+            from vllm.mine import Model
+            print(ops.extra)
+            Model.forward = lambda self: 1
+    """
+    found = report(PRELUDE + textwrap.dedent(code))
+    assert [site["verdicts"]["new"] for site in found.sites] == ["adds", "adds", "not-vllm"]
+    assert (found.broken_imports["new"], found.code) == ({}, 0)
+
+
+def test_a_swapped_class_must_take_a_call_through_a_variable_named_after_it():
+    picks = "def make(config):\n    pool_cls = config.pick()\n    return pool_cls(4, zeroed=True)"
+    core = Path("new/vllm/core.py")
+    core.write_text(core.read_text().replace("self, size)", "self, size, zeroed=False)") + picks)
+    found = report(PRELUDE + "class P:\n    def __init__(self, size): ...\ncore.Pool = P")
+    assert found.sites[0]["verdicts"] == {"old": "ok", "new": "signature"}

@@ -79,13 +79,22 @@ def _target(
             return f"{module}.{name}", idiom
         case Class() if is_code and name and owner.node and owner.scope.file is not frame.file:
             return f"{owner.scope.file.module}.{owner.name}.{name}", idiom
-        case Unknown("loaded") if original := frame.program.log.swept.get((frame.unit, name or "")):
-            return original.dotted, "sweep"
+        case Unknown("loaded") if original := _swept(frame, name):
+            return original, "sweep"
         case Unknown("loaded" | "namespace") if is_code or not _is_plain(value):
             return None, idiom
         case Unknown() if idiom in ("mock", "wrapt") or _is_method(value) or name == "__class__":
             return None, idiom
     return None
+
+
+def _swept(frame: Frame, name: str | None) -> str | None:
+    """What a loop over all modules rebinds: what it compares with, or what this file just set."""
+    log = frame.program.log
+    if original := log.swept.get((frame.unit, name or "")):
+        return original.dotted
+    nearby = (write for write in reversed(log.writes) if write.place.file == frame.file.path)
+    return next((t for write in nearby for t, _ in write.targets if t.endswith(f".{name}")), None)
 
 
 def _is_plain(value: Value) -> bool:
