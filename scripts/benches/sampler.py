@@ -38,12 +38,23 @@ Call = Callable[[], Any]
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench sampler", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print only JSON")
+    parser.add_argument(
+        "--threads",
+        type=int,
+        default=1,
+        help="torch's threads. One, the default, is timed in CPU time, which other load hardly "
+        "disturbs. More are timed by the clock and need idle cores",
+    )
     args = parser.parse_args(argv)
+    if args.threads < 1:
+        parser.error("--threads must be at least 1")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     with redirect_stdout(sys.stderr):
         import torch
 
-        rows = list(measure_all())
+        torch.set_num_threads(args.threads)
+        rows = list(measure_all(time.process_time if args.threads == 1 else time.perf_counter))
     report = {
         "vocab": VOCAB,
         "torch": torch.__version__,
@@ -56,7 +67,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def measure_all() -> Iterator[dict[str, Any]]:
+def measure_all(clock: Call) -> Iterator[dict[str, Any]]:
     import torch
 
     from vllm_compat_patches.rejection_sampler import _v1, _v2
@@ -78,7 +89,7 @@ def measure_all() -> Iterator[dict[str, Any]]:
             if mode == "greedy" and not torch.equal(calls["ms"](), calls["peer_ms"]()):
                 raise AssertionError("The peer gives other greedy tokens: the timings are void.")
         row: dict[str, Any] = {"runner": runner, "mode": mode, "batch": batch, "drafts": steps}
-        row |= {"draft_probs": with_draft, "dtype": dtype, **timings(calls)}
+        row |= {"draft_probs": with_draft, "dtype": dtype, **timings(calls, clock)}
         row["passes"] = round(row["ms"] / row["one_pass_ms"], 2)
         row["extra_memory"] = round(peak_bytes(calls["ms"]) / logits.nbytes, 3)
         row["meets_target"] = row["extra_memory"] <= MEMORY
@@ -150,15 +161,17 @@ def v2_arguments(
     }
 
 
-def timings(calls: dict[str, Call], seconds: float = 2, rounds: int = 5) -> dict[str, float]:
+def timings(
+    calls: dict[str, Call], clock: Call, seconds: float = 1, rounds: int = 5
+) -> dict[str, float]:
     """Median milliseconds. The calls take turns, so that noise and cold caches hit them alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    end = time.perf_counter() + seconds
-    while len(samples["ms"]) <= rounds or time.perf_counter() < end:
+    end = clock() + seconds
+    while len(samples["ms"]) <= rounds or clock() < end:
         for name, call in calls.items():
-            start = time.perf_counter()
+            start = clock()
             call()
-            samples[name].append(time.perf_counter() - start)
+            samples[name].append(clock() - start)
     return {name: round(median(times[1:]) * 1000, 3) for name, times in samples.items()}
 
 
