@@ -32,6 +32,8 @@ CASES = (
     ("random", True, "float32"),
     ("random", True, "bfloat16"),
 )
+#: Seconds for which a call is repeated in each turn.
+TURN = 0.25
 Call = Callable[[], Any]
 
 
@@ -161,18 +163,19 @@ def v2_arguments(
     }
 
 
-def timings(
-    calls: dict[str, Call], clock: Call, seconds: float = 1, rounds: int = 5
-) -> dict[str, float]:
-    """Median milliseconds. The calls take turns, so that noise and cold caches hit them alike."""
+def timings(calls: dict[str, Call], clock: Call, rounds: int = 3) -> dict[str, float]:
+    """Median milliseconds. The calls take turns, so that noise hits them alike.
+
+    A turn starts with an untimed call, which pays for the pages that the one before gave back.
+    """
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    end = clock() + seconds
-    while len(samples["ms"]) <= rounds or clock() < end:
-        for name, call in calls.items():
-            start = clock()
+    for _, (name, call) in product(range(rounds), calls.items()):
+        call()
+        end = clock() + TURN
+        while (start := clock()) < end:
             call()
             samples[name].append(clock() - start)
-    return {name: round(median(times[1:]) * 1000, 3) for name, times in samples.items()}
+    return {name: round(median(times) * 1000, 3) for name, times in samples.items()}
 
 
 def peak_bytes(call: Call) -> int:
