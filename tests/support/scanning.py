@@ -1,6 +1,7 @@
 """Two small releases of a made-up vLLM, and a way to scan a plugin against them."""
 
 import contextlib
+import gc
 import io
 import json
 import textwrap
@@ -115,6 +116,7 @@ def run(*argv):
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         code = main(["scan", *map(str, argv)])
+    gc.unfreeze()
     return SimpleNamespace(code=code, out=out.getvalue(), err=err.getvalue())
 
 

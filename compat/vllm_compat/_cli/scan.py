@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 from pathlib import Path
@@ -56,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
         result = audit(args.source if is_path else source.label, plugin, base, releases)
         findings = findings_of(result)
         pack = starter_pack(result) if args.emit_pack else None
+        gc.freeze()  # Or the collector would now spend seconds on the syntax trees.
     for place, message in dict.fromkeys(plugin.gaps):
         print(render.plain(f"warning: {place}: {message}"), file=sys.stderr)
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 
+from vllm_compat._declare.target import Target
 from vllm_compat._scan.files import File, Place, Plugin
 from vllm_compat._scan.judge import Cell, judge_site
 from vllm_compat._scan.release import Release
 from vllm_compat._scan.replacement import Style, installed, style_of
 from vllm_compat._scan.sites import Site, find_sites
-from vllm_compat._scan.trace.log import Import
+from vllm_compat._scan.trace.log import Import, Log
 from vllm_compat._scan.trace.program import Program
 from vllm_compat._scan.trace.worlds import Worlds, exact, in_vllm
 from vllm_compat._static.definitions import judge_presence
@@ -22,6 +23,8 @@ from vllm_compat._static.sources import Source
 from vllm_compat._static.verdicts import Judgement, Verdict
 
 _MAX_RIVALS = 20
+#: Characters of the plugin and of vLLM together. Their syntax trees take 35 times as much memory.
+_MAX_PARSED = 21_000_000
 
 
 @dataclass
@@ -64,19 +67,11 @@ def audit(label: str, plugin: Plugin, base_source: Source, sources: Sequence[Sou
     reach = log.reach()
     rows = [Row(site) for site in find_sites(log, reach, releases)]
     result = Audit(label, plugin, base, list(wanted), rows)
-    files = {file.path: file for file in plugin.files}
+    for release in releases[2:]:
+        release.forget()
     for index, now in enumerate(releases):
         if wanted.get(now.label) == now.source:
-            made = {row.site.targets[index] for row in rows if _makes(row.site, index, base)}
-            for row in rows:
-                cell = judge_site(row.site, index, now, base)
-                if _is_made(row.site.target.rpartition(".")[0], made) and cell.verdict.fails():
-                    cell = Cell(Judgement(Verdict.NOT_VLLM, "the plugin itself supplies its owner"))
-                row.cells[now.label] = cell
-                _trim(now, base)
-            _relate(rows, files, index, now)
-            imports = [entry for entry in log.imports if not _is_made(entry.target.dotted, made)]
-            result.imports += _broken_imports(imports, reach, index, now, base)
+            _judge_release(result, log, reach, index, now)
         if now is not base:
             now.forget()
     for row in rows:
@@ -86,9 +81,40 @@ def audit(label: str, plugin: Plugin, base_source: Source, sources: Sequence[Sou
     return result
 
 
-def _trim(*releases: Release) -> None:
-    for release in releases:
-        release.trim()
+def _judge_release(
+    result: Audit, log: Log, reach: dict[ast.AST, int], index: int, now: Release
+) -> None:
+    base, rows, files = result.base, result.rows, result.plugin.files
+    size = sum(len(line) for file in files for line in file.lines)
+    room = max(_MAX_PARSED - size, _MAX_PARSED // 4)
+
+    def trim() -> None:
+        base.code.trim(room // 3 if now is not base else room)
+        now.code.trim(room * 2 // 3 if now is not base else room)
+
+    made = {row.site.targets[index] for row in rows if _makes(row.site, index, base)}
+    for row in rows:
+        cell = judge_site(row.site, index, now, base)
+        if cell.verdict.fails() and _is_made(row.site.target.rpartition(".")[0], made):
+            cell = Cell(Judgement(Verdict.NOT_VLLM, "the plugin itself supplies its owner"))
+        row.cells[now.label] = cell
+        trim()
+    _relate(rows, {file.path: file for file in files}, index, now)
+    by_target: dict[Target, list[Import]] = defaultdict(list)
+    for entry in log.imports:
+        if entry.worlds & exact(index) and not _is_made(entry.target.dotted, made):
+            by_target[entry.target].append(entry)
+    for target, entries in sorted(by_target.items()):
+        if resolves(now.code, target) is False:
+            why = judge_presence(now.code, target, base.code)
+            reached = {entry.place for entry in entries if reach[entry.unit] & exact(index)}
+            # A call at import time makes a function's import one of the file's.
+            eager = {entry.place for entry in entries if not entry.lazy}
+            result.imports += (
+                BrokenImport(at, target.dotted, now.label, why, at not in eager, at not in reached)
+                for at in sorted({entry.place for entry in entries})
+            )
+        trim()
 
 
 def _makes(site: Site, index: int, base: Release) -> bool:
@@ -100,24 +126,6 @@ def _makes(site: Site, index: int, base: Release) -> bool:
 
 def _is_made(dotted: str, made: set[str]) -> bool:
     return any(dotted.rsplit(".", cut)[0] in made for cut in range(dotted.count(".")))
-
-
-def _broken_imports(
-    imports: list[Import], reach: dict[ast.AST, int], index: int, now: Release, base: Release
-) -> list[BrokenImport]:
-    found: dict[tuple[Place, str], BrokenImport] = {}
-    reasons: dict[str, Judgement] = {}
-    for entry in sorted(imports, key=lambda entry: entry.target):
-        _trim(now, base)
-        dotted = entry.target.dotted
-        if entry.worlds & exact(index) and resolves(now.code, entry.target) is False:
-            if dotted not in reasons:
-                reasons[dotted] = judge_presence(now.code, entry.target, base.code)
-            off = not reach[entry.unit] & exact(index)
-            new = BrokenImport(entry.place, dotted, now.label, reasons[dotted], entry.lazy, off)
-            kept = found.setdefault((entry.place, dotted), new)
-            kept.off &= off
-    return sorted(found.values(), key=lambda broken: broken.place)
 
 
 def _relate(rows: list[Row], files: dict[str, File], index: int, now: Release) -> None:

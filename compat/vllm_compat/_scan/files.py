@@ -154,7 +154,7 @@ def _explain(error: BaseException) -> str:
 
 def _module_name(root: Path, path: str, packages: set[str]) -> str:
     parts = path.removesuffix(".py").split("/")
-    if "" in packages:  # The folder given is a package, or a part of one.
+    if (root / "__init__.py").is_file():  # The folder given is a package, or a part of one.
         folder = root
         while (folder / "__init__.py").is_file() and folder.name:
             parts.insert(0, folder.name)

@@ -157,7 +157,7 @@ def as_annotations(report: Report) -> str:
 def as_json(report: Report) -> dict[str, Any]:
     audit = report.audit
     imports: dict[str, dict[str, list[str]]] = {label: {} for label in audit.releases}
-    for broken in audit.imports:
+    for broken in sorted(audit.imports, key=lambda broken: broken.place):
         names = imports[broken.release].setdefault(broken.place.file, [])
         names[:] = sorted({*names, broken.dotted})
     return {

@@ -6,36 +6,11 @@ import ast
 
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import CompatError
-from vllm_compat._scan.factories import FactoryClasses
+from vllm_compat._scan.upstream import Upstream
 from vllm_compat._source import Definition, Lookup
 from vllm_compat._source.scopes import Function
-from vllm_compat._static.snapshot import Snapshot, release_in
+from vllm_compat._static.snapshot import release_in
 from vllm_compat._static.sources import Source
-
-#: Characters of source. A syntax tree takes about 35 times as much memory.
-_MAX_PARSED = 5_000_000
-
-
-class _Upstream(Snapshot):
-    """A plugin loses many names from one module, and each is compared with the same candidates."""
-
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        self.classes = FactoryClasses(self)
-        self.found: dict[str, Lookup] = {}
-        self._texts: dict[object, str | None] = {}
-
-    def trim(self, limit: int) -> None:
-        super().trim(limit)
-        if not self._modules:
-            self.classes, self._texts = FactoryClasses(self), {}
-            self.found.clear()
-
-    def source(self, target: Target, *, annotations: bool = True) -> str | None:
-        key = self.resolve(target).definitions, annotations
-        if key not in self._texts:
-            self._texts[key] = super().source(target, annotations=annotations)
-        return self._texts[key]
 
 
 class Release:
@@ -50,11 +25,7 @@ class Release:
 
     def forget(self) -> None:
         """Let go of what was parsed, so that memory does not grow with the number of releases."""
-        self.code = _Upstream(self.source)
-
-    def trim(self) -> None:
-        """Bound the memory that it holds. Call this between two pieces of work."""
-        self.code.trim(_MAX_PARSED)
+        self.code = Upstream(self.source)
 
     def split(self, dotted: str) -> Target:
         """Tell the module from the attributes. A module that is gone is known from the base."""

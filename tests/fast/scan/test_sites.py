@@ -22,6 +22,7 @@ DIRECT = {
     "star": ("del Scheduler\nfrom vllm.core import *\nPool.take = new", "vllm.core.Pool.take"),
     "in a function": ("def f():\n    from vllm import ops as o\n    o.same = new", SAME),
     "in a method": ("class P:\n    async def go(self):\n        ops.same = new", SAME),
+    "in a script": ("if __name__ == '__main__':\n    ops.same = new", SAME),
     "unpacking": ("ops.same, x = new, 1", SAME),
     "import_module": ("importlib.import_module('vllm.' + 'ops').same = new", SAME),
     "relative": ("importlib.import_module('.ops', 'vllm').same = new", SAME),

@@ -39,6 +39,7 @@ from vllm_compat._scan.trace.values import (
 from vllm_compat._scan.trace.worlds import EVERYWHERE, in_vllm
 
 _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+_MAIN = const("__main__")
 _COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], object]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -184,7 +185,7 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
         _note_expected(frame, node.left, values[1])
     true, false = EVERYWHERE, 0
     for op, left, right in zip(node.ops, values, values[1:], strict=False):
-        if left is UNKNOWN or right is UNKNOWN:
+        if left is UNKNOWN or right is UNKNOWN or right == _MAIN:
             false = EVERYWHERE
             continue
         if isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
