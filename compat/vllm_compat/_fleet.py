@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from vllm_compat import _settings
 from vllm_compat._runtime import publish
 
 Process = dict[str, Any]
@@ -118,6 +120,11 @@ def problems(processes: Sequence[Process]) -> list[str]:
         for patch in process["patches"]
         if patch["state"] == "failed" or patch.get("overwritten")
     ]
+    if all(os.path.lexists(f) and not publish.is_ours(f) for f in publish.folders()):
+        found.append(
+            f"No process can leave its status in {publish.folders()[0]}: it must be a folder of "
+            f"yours that others cannot write to. Use chmod 700, or set {_settings.STATE_DIR}."
+        )
     for engine in sorted({process["engine"] for process in processes}):
         peers = [process for process in processes if process["engine"] == engine]
         found += [f"Processes disagree: {text}" for text in _disagreements(peers)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import pkgutil
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,11 +11,16 @@ from pathlib import Path
 from types import ModuleType
 
 from vllm_compat import _settings
-from vllm_compat._declare.patch import Patch
+from vllm_compat._declare.gates import is_importing_here
+from vllm_compat._declare.patch import Patch, declared_in
 from vllm_compat._errors import DeclarationError, PatchError
 
 ENTRY_POINT_GROUP = "vllm_compat.packs"
-_DECLARATION = re.compile(rb"remove_when\s*=|Patch\(")
+_DECLARATIONS = (
+    re.compile(rb"Patch\((?<!\wPatch\()"),
+    re.compile(rb"\.(?:wrap|replace|add)\(\s*f?['\"][\w.{}]+:[\w{]"),
+    re.compile(rb"remove_when\s*="),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,27 +52,47 @@ def pack_names() -> list[str]:
     return list(dict.fromkeys([*installed, *_settings.words(_settings.PACKS)]))
 
 
+class StillImporting(PatchError):
+    """A module of the pack has itself set off the loading of packs, and is not complete yet."""
+
+    def __init__(self, module: str) -> None:
+        super().__init__(f"The pack's module {module} is still being imported. Try again after.")
+        self.module = module
+
+
 def _modules(name: str) -> Iterator[ModuleType]:
-    module = import_module(name)
-    yield module
-    for folder in getattr(module, "__path__", ()):
-        for child in pkgutil.iter_modules([folder]):
-            if child.name != "__main__" and _declares(Path(folder, child.name)):
-                yield from _modules(f"{name}.{child.name}")
+    """The pack, and those of its modules whose text declares a patch.
 
-
-def _declares(stem: Path) -> bool:
-    """Whether a module or sub-package declares a patch, going by its text.
-
-    The pack's other modules stay unloaded until a patch applies, so they may import torch and vLLM.
+    The others stay unloaded until a patch applies, so they may import torch and vLLM.
     """
-    files = stem.rglob("*.py") if stem.is_dir() else stem.parent.glob(f"{stem.name}.py")
-    return any(_DECLARATION.search(file.read_bytes()) for file in files)
+    names = [name]
+    for module_name in names:
+        if is_importing_here(module_name):
+            raise StillImporting(module_name)
+        module = import_module(module_name)
+        yield module
+        for folder in getattr(module, "__path__", ()) if module_name == name else ():
+            for file in python_files(folder):
+                parts = file[len(folder) + 1 :].removesuffix(".py").split(os.sep)
+                with open(file, "rb") as source:
+                    declares = all(map(str.isidentifier, parts)) and _declares(source.read())
+                if declares and parts != ["__init__"] and parts[-1] != "__main__":
+                    names.append(".".join([name, *parts]).removesuffix(".__init__"))
+
+
+def python_files(folder: str | Path) -> list[str]:
+    walk = os.walk(folder)
+    return sorted(os.path.join(at, f) for at, _, files in walk for f in files if f.endswith(".py"))
+
+
+def _declares(text: bytes) -> bool:
+    # Each pattern starts with plain text, which the search skips to quickly.
+    return any(pattern.search(text) for pattern in _DECLARATIONS)
 
 
 def _held(module: ModuleType) -> list[Patch]:
-    found: list[object] = []
-    for value in list(vars(module).values()):
+    found: list[object] = [*declared_in(vars(module))]
+    for value in list(vars(module).values()):  # It may also re-export those of other modules.
         found += value if type(value) in (list, tuple) else [value]
     return [value for value in found if issubclass(type(value), Patch)]  # type: ignore[misc]
 
@@ -75,7 +100,9 @@ def _held(module: ModuleType) -> list[Patch]:
 def load_pack(name: str) -> Pack:
     try:
         modules = list(_modules(name))
-    except Exception as error:
+    except StillImporting:
+        raise
+    except (Exception, SystemExit) as error:
         raise PatchError(
             f"The pack '{name}' does not load: {type(error).__name__}: {str(error).rstrip('.')}. "
             f"Repair or install it, or take it out of {_settings.PACKS}; "
@@ -90,8 +117,7 @@ def load_pack(name: str) -> Pack:
             )
     if not patches:
         raise PatchError(
-            f"The pack '{name}' holds no Patch. Name the module or package that declares them, "
-            "each under a module-level name or in a module-level list."
+            f"The pack '{name}' holds no Patch. Name the module or package that declares them."
         )
     top = modules[0]
     location = next(iter(getattr(top, "__path__", ())), None) or getattr(top, "__file__", None)
@@ -109,7 +135,7 @@ def without_repeats(packs: Sequence[Pack]) -> list[Pack]:
             if other is None:
                 seen[patch.id] = patch
                 own.append(patch)
-            elif other is not patch:
+            elif other is not patch and not _settings.names(_settings.DISABLE, patch.id):
                 raise DeclarationError(
                     f"Two patches have the id {patch.id}, in {other.module} and in "
                     f"{patch.module}. Rename one."

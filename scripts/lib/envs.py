@@ -199,4 +199,6 @@ def borrowed(release: str) -> Iterator[Path]:
 def variables(python: Path) -> dict[str, str]:
     """The variables for a process in that environment, with vLLM's usage reports off."""
     path = os.pathsep.join([str(python.parent), os.environ.get("PATH", "")])
-    return {**os.environ, "PATH": path, "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+    # uv compiles nothing, so without bytecode every process would compile torch and vLLM anew.
+    kept = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return {**kept, "PATH": path, "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import inspect
 import json
 import os
 import sys
@@ -17,6 +19,7 @@ from vllm_compat._declare.target import Target
 from vllm_compat._errors import CannotRun, CompatError
 from vllm_compat._packs import load_pack, pack_names
 from vllm_compat._runtime import session
+from vllm_compat._runtime.entry import Entry
 from vllm_compat._runtime.session import Session
 
 Report = dict[str, Any]
@@ -45,37 +48,51 @@ def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip().rstrip(":")
 
 
+def _import_targets(entry: Entry) -> Report:
+    """The patch's status once every target has had its chance."""
+    for variant in entry.selection.variants:
+        try:
+            if not entry.ended:
+                import_module(variant.target.module)
+        except Exception as error:
+            cause = f"{variant.target.module} does not import here: {_described(error)}"
+            return {**entry.status().as_dict(), "state": "failed", "reason": cause}
+    return {}
+
+
 def apply() -> Iterator[Report]:
     started = _start()
-    unimportable = {}
-    for entry in started.entries:
-        for variant in entry.selection.variants:
-            try:
-                if not entry.ended:
-                    import_module(variant.target.module)
-            except Exception as error:
-                cause = f"{variant.target.module} does not import here: {_described(error)}"
-                unimportable[entry.selection.patch.id] = {"state": "failed", "reason": cause}
+    unimportable = {entry.selection.patch.id: _import_targets(entry) for entry in started.entries}
     session.start(raises=False)
-    yield {r.id: {**r.as_dict(), **unimportable.get(r.id, {})} for r in started.status()}
+    yield {
+        record.id: unimportable.get(record.id) or record.as_dict() for record in started.status()
+    }
+
+
+def _run_probe(function: Any) -> None:
+    if isinstance(function, Target):
+        function = reduce(getattr, function.path, import_module(function.module))
+    result = function()
+    if inspect.iscoroutine(result):
+        result = asyncio.run(result)
+    if result is False:
+        raise AssertionError("the probe returned False")
 
 
 def probe(patch_id: str, side: str) -> Iterator[Report]:
     entry = next(entry for entry in _start().entries if entry.selection.patch.id == patch_id)
+    _import_targets(entry)  # One that does not import here is for the probe to judge.
     report: Report = {"status": entry.status().as_dict()}
     if side == "patched" and entry.ended:
         yield report
         return
-    function: Any = entry.selection.patch.probe_function
-    if isinstance(function, Target):
-        function = reduce(getattr, function.path, import_module(function.module))
     yield {**report, "result": "failed"}  # What stands if the probe kills the process.
     try:
-        function()
+        _run_probe(entry.selection.patch.probe_function)
         report["result"] = "passed"
     except CannotRun as error:
         report.update(result="cannot-run", detail=str(error))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         report.update(result="failed", detail=_described(error))
     yield {**report, "status": entry.status().as_dict()}
 

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     found = problems(processes)
     if args.json:
         print_json({"processes": processes, "problems": found})
-    elif not processes:
+    elif not processes and not found:
         print("No process of this user runs with vllm-compat. If one should: vllm-compat doctor")
     else:
         for engine in sorted({process["engine"] for process in processes}):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from importlib.util import find_spec
+from threading import get_ident
 from types import FrameType
 from typing import Any
 
@@ -30,7 +31,10 @@ class Gate:
         self._word = ""
 
     def is_open(self) -> bool:
-        return bool(self._test())
+        answer = self._test()
+        if hasattr(answer, "__await__"):
+            raise DeclarationError("A gate's test is a plain function, not an async one.")
+        return bool(answer)
 
     def _join(self, word: str, other: Gate, test: Callable[[], bool]) -> Gate:
         if not isinstance(other, Gate):
@@ -70,18 +74,30 @@ def spec_of(name: str) -> Any:
 def is_importing(name: str) -> bool:
     """Whether the body of this module is still running, in any thread."""
     spec = spec_of(name)
-    return bool(getattr(spec, "_initializing", False)) and not getattr(spec, "_vcompat_ran", False)
+    # The thread that is patching a module may use it. For the others it is not ready yet.
+    is_released = getattr(spec, "_vcompat_ran", None) in (True, get_ident())
+    return bool(getattr(spec, "_initializing", False)) and not is_released
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def is_importing_here(name: str) -> bool:
+    """Whether this thread is inside the module's body. Another thread can be waited for."""
+    return is_importing(name) and any(
+        frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == name
+        for frame in _frames()
+    )
 
 
 def platform_chooser() -> FrameType | None:
     """The outermost call in which this thread is choosing vLLM's platform, if it is."""
-    found = None
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if frame.f_globals.get("__name__") == "vllm.platforms":
-            found = frame
-        frame = frame.f_back
-    return found
+    inside = [frame for frame in _frames() if frame.f_globals.get("__name__") == "vllm.platforms"]
+    return inside[-1] if inside else None
 
 
 def current_platform() -> Any:

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, Literal, TypeVar
 
 from vllm_compat._declare.conditions import Condition
@@ -16,6 +17,7 @@ from vllm_compat._errors import DeclarationError, shown
 
 F = TypeVar("F", bound=Callable[..., Any])
 Action = Literal["wrap", "replace", "add"]
+_DECLARED = "__vllm_compat_patches__"
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
@@ -32,6 +34,21 @@ class Variant:
     package: str
     #: Another package's function that patches `target` wrongly when its module is imported.
     repairs: Target | None = None
+
+
+def declared_in(namespace: dict[str, Any]) -> list[Patch]:
+    """The patches that were made while a module's body ran, whatever became of their names."""
+    spec, patches = namespace.get(_DECLARED, (None, []))
+    return patches if spec is namespace.get("__spec__") else []  # A reload has a new spec.
+
+
+def _register(patch: Patch, frame: FrameType | None) -> None:
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame is not None:
+        patches = declared_in(frame.f_globals)
+        patches.append(patch)
+        frame.f_globals[_DECLARED] = frame.f_globals.get("__spec__"), patches
 
 
 class Patch:
@@ -98,6 +115,7 @@ class Patch:
         #: Where the patch is declared.
         self.module: str = caller.f_globals.get("__name__", "")
         self.file, self.line = caller.f_code.co_filename, caller.f_lineno
+        _register(self, caller)
 
     def wrap(
         self,

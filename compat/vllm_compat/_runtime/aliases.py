@@ -1,17 +1,19 @@
-"""Other references to a patched object: from-imports are repaired, the rest are named."""
+"""Finding the names that a patched object goes by in other modules."""
 
 from __future__ import annotations
 
 import functools
-import gc
+import re
 import sys
-from collections.abc import Collection, Iterator
-from types import CellType, FrameType, FunctionType, MethodType, ModuleType
+from collections.abc import Collection, Iterable, Iterator
+from types import CellType, CodeType, ModuleType
 from typing import Any
 
-from vllm_compat._runtime.kinds import is_a
+from vllm_compat._runtime.kinds import Shape, is_a, is_function
+from vllm_compat._runtime.owners import author, module_text, root_of
 
 Namespace = dict[str, Any]
+Place = tuple[Namespace, str]
 _SHARED = (type(None), bool, int, float, complex, str, bytes, tuple, frozenset, range, ModuleType)
 
 
@@ -19,7 +21,8 @@ def has_identity(value: object) -> bool:
     """False for values that unrelated names share by chance, such as 0, () or torch.float16."""
     kind = type(value)
     is_enum_member = any(base.__module__ == "enum" for base in kind.__mro__)
-    return not (is_a(value, *_SHARED) or is_enum_member or kind.__module__ in ("torch", "numpy"))
+    is_shared = is_a(value, *_SHARED) or kind.__module__ in ("torch", "numpy")
+    return is_a(value, type) or not (is_shared or is_enum_member)
 
 
 def namespaces(since: str | None = None) -> list[Namespace]:
@@ -44,7 +47,7 @@ class Index:
     """Where each object is bound, so that many patches share one pass over the modules."""
 
     def __init__(self, wanted: Collection[int], since: str | None = None) -> None:
-        self._places: dict[int, list[tuple[Namespace, str]]] = {key: [] for key in wanted}
+        self._places: dict[int, list[Place]] = {key: [] for key in wanted}
         keys = self._places.keys()
         for space in namespaces(since) if wanted else ():
             if not keys.isdisjoint(map(id, list(space.values()))):
@@ -52,63 +55,68 @@ class Index:
                     if id(value) in keys:
                         self._places[id(value)].append((space, name))
 
-    def of(self, value: object) -> list[tuple[Namespace, str]]:
-        return [(s, name) for s, name in self._places[id(value)] if s.get(name) is value]
+    def of(self, value: object) -> list[Place]:
+        places = self._places.get(id(value), ())
+        return [(space, name) for space, name in places if space.get(name) is value]
 
 
-def spare_references(space: Any, name: str) -> int:
-    """How many references ``space[name]`` has besides that one. It spares most heap searches."""
-    control = {name: object()}
-    return sys.getrefcount(space[name]) - sys.getrefcount(control[name])
+def importers_of_constant(module: str, name: str, value: object) -> list[Place]:
+    """A constant's identity proves nothing, so the importer's own text has to."""
+    statement = re.compile(
+        rf"from\s+[\w.]*\b{module.rpartition('.')[2]}\s+import\s+(\*|(\([^)]*|.*)\b{name}\b(?! as))"
+    )
+    return [
+        (space, name)
+        for space in namespaces()
+        if name in space
+        and space[name] is value
+        and statement.search(module_text(space.get("__name__", "")))
+    ]
 
 
-def _named(container: object, spaces: list[Namespace]) -> str | None:
-    for space in spaces:
-        for name, value in list(space.items()):
-            if value is container:
-                return f"{space.get('__name__')}.{name}"
-    return None
-
-
-def _parts(functions: list[Any], original: object) -> Iterator[object]:
-    """The containers through which a patch's own functions hold the original."""
-    seen = {id(original)}
-    while functions:
-        function = functions.pop()
-        if type(function) is FunctionType and id(function) not in seen:
-            seen.add(id(function))
-            cells = function.__closure__ or ()
-            yield from (function.__defaults__, function.__kwdefaults__, vars(function), *cells)
-            functions += gc.get_referents(*cells)
-
-
-def holders(value: object, layers: list[Any], *ours: object) -> list[str]:
-    """Describe what holds `value` beyond repair: tables, defaults, partials, closures, methods."""
-    spaces = namespaces()
-    known = set(map(id, (*ours, *_parts(layers, value), *spaces)))
-    return list(dict.fromkeys(_described(value, known, spaces)))
-
-
-def _described(value: object, known: set[int], spaces: list[Namespace]) -> Iterator[str]:
-    for holder in gc.get_referrers(value):
-        if id(holder) in known or is_a(holder, FrameType):
+def cells(function: object) -> Iterator[tuple[CellType, Any]]:
+    for cell in getattr(function, "__closure__", None) or () if is_function(function) else ():
+        try:
+            yield cell, cell.cell_contents
+        except ValueError:  # Not assigned yet.
             continue
-        if is_a(holder, MethodType):
-            yield f"a bound method of an existing {type(holder.__self__).__name__}"
-        elif is_a(holder, CellType):
-            yield "a closure"
-        elif is_a(holder, dict) and holder.get("__wrapped__") is value:
-            continue  # Its closure is reported.
-        elif is_a(holder, dict, list, set, tuple, functools.partial, staticmethod):
-            name = _named(holder, spaces)
-            yield f"the {type(holder).__name__} {name}" if name else _anonymous(holder, spaces)
 
 
-def _anonymous(container: object, spaces: list[Namespace]) -> str:
-    for space in spaces:
-        for name, value in list(space.items()):
-            if type(value) is FunctionType and (
-                value.__defaults__ is container or value.__kwdefaults__ is container
-            ):
-                return f"a default argument of {space.get('__name__')}.{name}"
-    return f"a {type(container).__name__}"
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def globals_reached(new: Iterable[object], upstream: str) -> set[tuple[int, str]]:
+    """The global names that a patch's code uses, directly or through its own helpers.
+
+    Where one of them is the original, it is the patch's saved copy: repairing it would recurse.
+    """
+    waiting = [Shape.of(value).inner for value in new]
+    modules = {author(value) for value in waiting}
+    packages = {root_of(module) for module in modules} - {upstream} | {"vllm_compat", "functools"}
+    reached: set[tuple[int, str]] = set()
+    seen: set[int] = set()
+    while waiting:
+        value = Shape.of(waiting.pop()).inner
+        if id(value) in seen or not (
+            author(value) in modules or root_of(author(value)) in packages
+        ):
+            continue
+        seen.add(id(value))
+        if is_function(value):
+            names, spaces = set(_names(value.__code__)), [value.__globals__]
+            enclosed = [content for _, content in cells(value)]
+            for used in (*enclosed, *map(value.__globals__.get, names)):
+                if is_a(used, ModuleType) and root_of(vars(used)["__name__"]) in packages:
+                    spaces.append(vars(used))
+            reached.update((id(space), name) for space in spaces for name in names)
+            waiting += [*enclosed, *(space.get(name) for space in spaces for name in names)]
+        elif is_a(value, functools.partial):
+            waiting += [value.func, *value.args, *value.keywords.values()]
+            packages.add(root_of(author(value.func)))
+        else:
+            waiting += vars(value).values() if is_a(value, type) else [type(value)]
+    return reached

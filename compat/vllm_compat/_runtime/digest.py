@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import hashlib
-import json
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from types import CodeType
 from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
 from vllm_compat._installation import package_folder
-from vllm_compat._packs import Pack
+from vllm_compat._packs import Pack, python_files
 from vllm_compat._runtime.kinds import Shape, is_a
 from vllm_compat._runtime.owners import root_of
 from vllm_compat._selection import Selection
@@ -23,14 +22,16 @@ _LITERALS = (type(None), bool, int, float, bytes, tuple, list, dict)
 
 
 def _hash(*parts: object) -> str:
-    # An object with no stable repr would give each process a digest of its own.
-    text = json.dumps(parts, default=_plain, skipkeys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return hashlib.sha256(_plain(parts).encode()).hexdigest()[:12]
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
+def _plain(value: object) -> str:
+    """A repr that is the same in every process: sets in order, and no addresses."""
+    if isinstance(value, dict):
+        return _plain(list(value.items()))
+    if isinstance(value, list | tuple | set | frozenset):
+        parts = map(_plain, value)
+        return f"[{','.join(parts if isinstance(value, list | tuple) else sorted(parts))}]"
     text = repr(value)
     return type(value).__qualname__ if " at 0x" in text else text
 
@@ -66,9 +67,8 @@ class Digests:
 
     def _of_pack(self, pack: Pack) -> str:
         if pack not in self._packs:
-            files: list[Path | None] = []
-            files += sorted(pack.path.rglob("*.py")) if pack.path else []
-            self._packs[pack] = _hash(*map(self._of_file, files or [pack.path]))
+            files = [Path(file) for file in python_files(pack.path)] if pack.path else []
+            self._packs[pack] = _hash(self._of_file(pack.path), *map(self._of_file, files))
         return self._packs[pack]
 
     def _of_module(self, name: str) -> str:

@@ -70,6 +70,8 @@ def refuse_target(owner: Any, name: str, value: Any, adding: bool) -> None:
                 "it is a field, whose default is already part of the constructor. "
                 "Wrap __post_init__ or __init__ instead"
             )
+    if issubclass(owner, tuple) and name in getattr(owner, "_fields", ()):
+        raise Refusal("it is a field of a named tuple. Patch the code that builds the tuple")
     if adding and name == "__post_init__" and hasattr(owner, "__dataclass_fields__"):
         raise Refusal("the generated constructor would never call it. Wrap __init__ instead")
 
@@ -133,6 +135,8 @@ def cautions(target: Target, old: Any, new: Any, *, late: bool) -> Iterator[str]
     inner = Shape.of(old).inner
     if is_a(old, type) and (held := list(_class_holders(old, new))):
         yield f"{', '.join(held)} still use(s) the old {target}. Patch its methods instead"
+    if is_a(old, type) and f"super({old.__name__}," in module_text(old.__module__):
+        yield f"{target} names itself in super(), which recurses after a swap. Patch its methods"
     if late and is_function(inner) and is_function(inspect.unwrap(inner)) and _is_running(inner):
         yield f"{target} is running, and that call is unpatched. Import vllm_compat.auto earlier"
     if late and _has_compiled():

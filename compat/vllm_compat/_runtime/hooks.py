@@ -79,7 +79,7 @@ class Watcher:
         bound = child not in siblings
         if bound:
             siblings[child] = module
-        spec._vcompat_ran = True
+        spec._vcompat_ran = threading.get_ident()
         first_run = getattr(spec, "_initializing", False)
         try:
             self._on_import(name)
@@ -89,6 +89,7 @@ class Watcher:
                 if bound:
                     siblings.pop(child, None)
             raise
+        spec._vcompat_ran = True
 
 
 class _Loader:

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 _LRU_CACHE = type(functools.lru_cache(len))
@@ -27,6 +27,11 @@ def is_a(value: object, *classes: type) -> bool:
 
 def is_function(value: object) -> bool:
     return type(value) is FunctionType
+
+
+def is_ours(value: Any) -> bool:
+    """Whether a patch installed this very function. functools.wraps would copy a plain flag."""
+    return is_function(value) and vars(value).get(_MARK) == id(value)
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,22 @@ class Shape:
         if is_a(value, functools.cached_property):
             value.__set_name__(owner, name)
         return value
+
+
+def implied_descriptor(name: str, old: Shape) -> Any:
+    """What a function needs around it in a class, to be called as `old` was."""
+    if old.descriptor is not None or is_function(old.inner):
+        return None
+    if name in ("__init_subclass__", "__class_getitem__"):
+        return classmethod(flavour)  # Only its type is used.
+    if not hasattr(type(old.inner), "__get__"):
+        return staticmethod(flavour) if callable(old.inner) else None
+    if type(old.inner) in (WrapperDescriptorType, MethodDescriptorType):
+        return None
+    raise Refusal(
+        f"it is a {type(old.inner).__name__}, which a plain function cannot stand in for. "
+        "Give another of that kind"
+    )
 
 
 def flavour(function: object) -> str:
@@ -168,9 +189,8 @@ def own_copy(function: FunctionType, owner: object, *, fresh: bool = False) -> F
     must find. Only a closure that a factory has just made (`fresh`) is used as it is.
     """
     closure = _closure_for(function, owner)
-    unused = vars(function).get(_MARK) != id(function)
     is_local = "<locals>" in getattr(function.__code__, "co_qualname", function.__qualname__)
-    if not (fresh and unused and is_local and closure is function.__closure__):
+    if not (fresh and not is_ours(function) and is_local and closure is function.__closure__):
         source = function
         function = FunctionType(source.__code__, source.__globals__, None, None, closure)
         functools.update_wrapper(function, source)

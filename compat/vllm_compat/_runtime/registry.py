@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from vllm_compat._declare.gates import NotYet, is_importing, platform_chooser
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import PatchError
-from vllm_compat._runtime import aliases, guards, hooks, log
+from vllm_compat._runtime import hooks, log, vetting
 from vllm_compat._runtime.entry import Binding, Entry
-from vllm_compat._runtime.kinds import Refusal, is_function
+from vllm_compat._runtime.kinds import Refusal
 from vllm_compat._runtime.owners import foreign_owner, root_of
 from vllm_compat._runtime.pristine import LoadedModules
-from vllm_compat._runtime.slot import ABSENT, Unready, home_of, locate
+from vllm_compat._runtime.slot import Unready, locate
 from vllm_compat._runtime.stacks import LayerError, Stack, Stacks
 from vllm_compat._selection import State, Subject, conflict, failure
+
+_PATIENCE_SECONDS = 5.0
 
 
 def _is_cycle(error: BaseException | None) -> bool:
@@ -61,10 +64,20 @@ class Registry:
         for binding in bindings:
             self._reclaim(binding)
         self._advance(bindings, None)
+        self._wait_for_other_threads(bindings)
         for binding in bindings:
             if not binding.entry.ended and (how := binding.how_missed()):
                 self._warn(binding.entry, how)
         self.report(self.entries)
+
+    def _wait_for_other_threads(self, bindings: list[Binding]) -> None:
+        """Briefly only: they may in turn be waiting for an import that this thread has begun."""
+        deadline, free = time.monotonic() + _PATIENCE_SECONDS, (None, threading.get_ident())
+        for binding in bindings:
+            while binding.busy not in free and not is_importing(binding.variant.target.module):
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(0.002)
 
     def on_import(self, module: str) -> None:
         own = self._by_module.get(module, [])
@@ -232,13 +245,19 @@ class Registry:
                 owner, name = locate(target)
                 with self.stacks.lock:
                     stack = self.stacks.find(owner, name, target)
-                rival = self._vet(binding, stack)
-                if rival:
+                other = vetting.other_owner(binding, stack.slot, self.stacks)
+                repairs = binding.variant.repairs
+                if other and not (repairs and root_of(other) == repairs.root):
+                    self._end(entry, "superseded", f"{other} owns {target}")
+                elif rival := vetting.rival(binding, stack):
                     self._fail(entry, target, conflict(rival.selection.patch))
                     self._fail(rival, target, conflict(entry.selection.patch))
                     affected.append(rival)
-                elif not entry.ended:
+                else:
+                    vetting.refuse(binding, stack.slot)
                     with self.stacks.lock:
+                        if other:
+                            self.stacks.follow_aliases(stack)
                         stack.wanted.append(binding)
                         binding.slot = stack.slot
                         entry.slots.append(stack.slot)
@@ -256,32 +275,6 @@ class Registry:
             upstream = LoadedModules(self.subject.version, list(self.stacks.all))
             if patch.remove_when.holds(upstream, patch.package):
                 self._end(entry, "obsolete", f"no longer needed: {patch.removal}")
-
-    def _vet(self, binding: Binding, stack: Stack) -> Entry | None:
-        """Refuse, or stand down, where this change must not be made. Returns a rival patch."""
-        entry, variant, slot = binding.entry, binding.variant, stack.slot
-        target, inner = variant.target, slot.base.inner
-        if not entry.internal and inner is not ABSENT:
-            homes = [target.module, home_of(sys.modules[target.module])]
-            if slot.definer is not None and slot.definer is not slot.owner:
-                homes.append(home_of(slot.definer))
-            owner = foreign_owner(slot.pristine, *homes)
-            if owner and variant.repairs and root_of(owner) == variant.repairs.root:
-                self.stacks.follow_aliases(stack)
-            elif owner and root_of(owner) != "vllm_compat":
-                self._end(entry, "superseded", f"{owner} owns {target}")
-                return None
-        if variant.action != "wrap":
-            for other in stack.layers():
-                if other.variant.action != "wrap" and other.entry is not entry:
-                    return other.entry
-        is_placeholder = not slot.is_own and getattr(slot.pristine, "__isabstractmethod__", False)
-        if variant.action == "add" and inner is not ABSENT and not is_placeholder:
-            raise Refusal(
-                "upstream already has it. Delete the patch, narrow its range, or use replace()"
-            )
-        guards.refuse_target(slot.owner, slot.name, inner, adding=inner is ABSENT)
-        return None
 
     def _settle(self, dirty: list[Stack], just_imported: str | None) -> None:
         """Bring stacks in line. A layer that fails takes the rest of its patch out again."""
@@ -317,15 +310,5 @@ class Registry:
             self._warn(
                 entry, f"applied to {target}, but {self.subject.not_reviewed(binding.variant)}"
             )
-        for caution in guards.cautions(target, slot.pristine, slot.installed, late=late):
-            self._warn(entry, caution)
-        if slot.spare_references > 0 and is_function(slot.pristine):
-            slot.spare_references = 0
-            layers = [shape.inner for _, shape in self.stacks.all[slot].built]
-            held = aliases.holders(slot.pristine, layers, vars(slot), vars(slot.base))
-            if held:
-                self._warn(
-                    entry,
-                    f"the unpatched {target} is still held by {', '.join(held[:5])}. Calls through "
-                    "that skip the patch: patch the holder too, or apply earlier",
-                )
+        for message in vetting.advice(binding, self.stacks.all[slot], late=late):
+            self._warn(entry, message)

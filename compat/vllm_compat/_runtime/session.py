@@ -8,11 +8,10 @@ from collections import Counter
 from typing import Any
 
 from vllm_compat import _settings
-from vllm_compat._declare.gates import is_importing
 from vllm_compat._declare.versions import VLLM
 from vllm_compat._errors import CompatError, PatchError
 from vllm_compat._installation import from_metadata
-from vllm_compat._packs import Pack, load_pack, pack_names, without_repeats
+from vllm_compat._packs import Pack, StillImporting, load_pack, pack_names, without_repeats
 from vllm_compat._runtime import engine_hooks, log, publish
 from vllm_compat._runtime.digest import NONE, Digests
 from vllm_compat._runtime.entry import Entry, PatchStatus
@@ -41,7 +40,7 @@ class Session:
         self.vllm: str | None = None
         try:
             self.vllm = self.subject.found(VLLM).version
-            packs = without_repeats(self._load_packs())
+            packs = self._load_packs()
             self.entries = [Entry(selection) for selection in select(packs, self.subject)]
             hooks = engine_hooks.entries(self)
         except CompatError as error:
@@ -52,13 +51,12 @@ class Session:
         self._logged = False
 
     def _load_packs(self) -> list[Pack]:
-        packs = []
+        packs: list[Pack] = []
         for name in pack_names():
-            if is_importing(name):  # The pack itself has set this off, and is not complete yet.
-                _pack_watcher.await_running(name)
-                continue
             try:
-                packs.append(load_pack(name))
+                packs = without_repeats([*packs, load_pack(name)])
+            except StillImporting as error:
+                _pack_watcher.await_running(error.module)
             except CompatError as error:
                 self.broken[f"pack:{name}"] = error
         return packs

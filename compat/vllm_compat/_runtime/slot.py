@@ -10,10 +10,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from vllm_compat._declare.gates import is_importing
+from vllm_compat._declare.gates import is_importing_here
 from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
-from vllm_compat._runtime import aliases, guards, kinds
+from vllm_compat._runtime import guards, kinds, leftovers
 from vllm_compat._runtime.kinds import Refusal, Shape, is_a, is_function
 from vllm_compat._runtime.owners import author, root_of
 
@@ -67,13 +67,13 @@ def home_of(holder: Any) -> str:
     return str(holder.__name__ if is_a(holder, ModuleType) else author(holder))
 
 
-def _imported(reference: Target) -> Any:
-    if is_importing(reference.module):
+def _imported(reference: Target, *, as_method: bool) -> Any:
+    if is_importing_here(reference.module):
         raise Unready
     value: Any = import_module(reference.module)
     for part in reference.path:
         raw, _ = lookup(value, part)
-        value = getattr(value, part) if raw is ABSENT else raw
+        value = getattr(value, part) if raw is ABSENT or not as_method else raw
     return value
 
 
@@ -91,13 +91,11 @@ class Slot:
         self.owner, self.name, self.target = owner, name, target
         self.is_own = name in getattr(owner, "__dict__", ())
         #: Counted before anything here refers to the original.
-        self.spare_references = aliases.spare_references(vars(owner), name) if self.is_own else 0
+        self.spare_references = leftovers.spare_references(vars(owner), name) if self.is_own else 0
         self.pristine, self.definer = lookup(owner, name)
         self.installed = self.pristine
         #: What this slot held since the last sweep for aliases.
         self.stale: list[Any] = []
-        #: Modules whose reference to the original is a patch's saved copy.
-        self.savers: set[str] = set()
         self.base = Shape.of(self.pristine)
         inner = self.base.inner
         self._names = {key: getattr(inner, key) for key in _NAMES} if is_function(inner) else {}
@@ -122,13 +120,16 @@ class Slot:
         if below.inner is ABSENT and variant.action != "add":
             raise not_found(self.owner, self.name)
         if is_a(value, Target):
-            self.savers.add(value.module)
-            value = _imported(value)
+            value = _imported(value, as_method=is_a(self.owner, type))
         if wraps:
             value = value(below.inner)
         new = Shape.of(value)
-        if new.inner is not below.inner:
-            self.savers.add(author(new.inner))
+        if is_a(self.owner, type) and is_function(new.inner) and new.descriptor is None:
+            new = Shape(new.inner, kinds.implied_descriptor(self.name, below), new.cache)
+        elif not is_a(self.owner, type) and new.descriptor is not None:
+            raise Refusal(
+                f"a {type(new.descriptor).__name__} works only in a class. Give a function"
+            )
         guards.refuse_value(new.inner, below.inner)
         inner = kinds.fitted(new.inner, below.inner, self.owner, wraps=wraps)
         written = new.inner if is_function(new.inner) else inner
@@ -166,9 +167,11 @@ class Slot:
             self._name([shape.inner for shape in shapes])
             value = shapes[-1].build(self.owner, self.name)
         if ours:  # Otherwise someone has overwritten it since, and it is theirs now.
-            if shapes or self.is_own:
+            # What an instance keeps in a slot or behind a property is not in its dict.
+            in_dict = self.name in getattr(self.owner, "__dict__", ())
+            if shapes or self.is_own or not (in_dict or value is ABSENT):
                 setattr(self.owner, self.name, value)
-            elif self.name in vars(self.owner):
+            elif in_dict:
                 delattr(self.owner, self.name)
         for cache in (Shape.of(self.pristine).cache, Shape.of(self.installed).cache):
             if cache is not None:

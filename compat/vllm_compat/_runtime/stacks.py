@@ -6,6 +6,7 @@ lock that is held across an import deadlocks with Python's own module locks.
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -34,7 +35,8 @@ class Stack:
     built: list[tuple[Binding, Shape]] = field(default_factory=list)
     builders: set[int] = field(default_factory=set)
     follows_aliases: bool = False
-    #: Names that held a new class or object before it was installed, and so are no aliases.
+    #: The places that were repaired, and those that held a new class or object beforehand.
+    repaired: set[tuple[int, str]] = field(default_factory=set)
     bystanders: set[tuple[int, str]] = field(default_factory=set)
 
     def layers(self) -> list[Binding]:
@@ -69,9 +71,13 @@ class Stacks:
         return stack
 
     def follow_aliases(self, stack: Stack) -> None:
-        if aliases.has_identity(stack.slot.pristine) and stack.slot.pristine is not ABSENT:
-            stack.follows_aliases = True
+        stack.follows_aliases = True
+        if aliases.has_identity(stack.slot.pristine):
             self._by_value[id(stack.slot.pristine)] = stack
+
+    def has_installed(self, *values: object) -> bool:
+        installed = [slot.installed for slot, stack in list(self.all.items()) if stack.built]
+        return not set(map(id, values)).isdisjoint(map(id, installed))
 
     def sync(self, stack: Stack) -> None:
         """Build the wanted layers and install them. Layers that stay as they are are reused."""
@@ -110,7 +116,7 @@ class Stacks:
                 except Exception as error:  # An immutable type, for one.
                     raise LayerError((layers or stack.wanted)[-1]) from error
                 stack.built = built
-                if stack.follows_aliases:
+                if stack.follows_aliases and is_function(Shape.of(slot.installed).inner):
                     self._by_value[id(slot.installed)] = stack
             for binding in stack.wanted:
                 if binding.slot is slot:
@@ -131,9 +137,11 @@ class Stacks:
             )
             values = [v for stack in followed for v in (*stack.slot.stale, stack.slot.installed)]
             is_new = is_new and all(is_function(Shape.of(value).inner) for value in values)
-            index = aliases.Index(set(map(id, values)), just_imported if is_new else None)
+            wanted = {id(value) for value in values if aliases.has_identity(value)}
+            index = aliases.Index(wanted, just_imported if is_new else None)
             for stack in followed:
                 _rebind(stack, index)
+            _rebind_closures(followed, changed if is_new else self.all.values())
             for stack in changed:
                 stack.slot.stale.clear()
 
@@ -142,19 +150,45 @@ def _rebind(stack: Stack, index: aliases.Index) -> None:
     slot = stack.slot
     if stack.built and not is_function(Shape.of(slot.installed).inner):
         stack.bystanders |= {(id(space), name) for space, name in index.of(slot.installed)}
-    for old in slot.stale:
-        if old is slot.installed or not aliases.has_identity(old):
-            continue
-        for space, name in index.of(old):
+    spared = None
+    for old in (value for value in slot.stale if value is not slot.installed):
+        if aliases.has_identity(old):
+            places = index.of(old)
+        else:
+            places = aliases.importers_of_constant(home_of(slot.owner), slot.name, old)
+        for space, name in places:
+            place = id(space), name
             if old is slot.pristine:
                 slot.spare_references -= 1
-                if space.get("__name__") in slot.savers and not _is_targeted(stack, space, name):
+                spared = _saved_copies(stack) if spared is None else spared
+                if place in spared:
                     continue
-            elif (id(space), name) in stack.bystanders:
-                continue
+                stack.repaired.add(place)
+            elif place not in stack.repaired and not is_function(Shape.of(old).inner):
+                # A class or object is installed as it is, so a name for it may mean the new one.
+                means_the_target = name == slot.name and place not in stack.bystanders
+                if not means_the_target:
+                    continue
             space[name] = slot.installed
 
 
-def _is_targeted(stack: Stack, space: aliases.Namespace, name: str) -> bool:
-    place = Target(space["__name__"], (name,))
-    return any(binding.variant.target == place for binding in stack.wanted)
+def _saved_copies(stack: Stack) -> set[tuple[int, str]]:
+    """The globals through which a slot's own layers may call the original."""
+    layers = [shape.inner for _, shape in stack.built if shape.inner is not stack.slot.base.inner]
+    targets = (binding.variant.target for binding in stack.wanted)
+    named = {(id(vars(sys.modules[t.module])), t.name) for t in targets if t.module in sys.modules}
+    return aliases.globals_reached(layers, stack.slot.target.root) - named
+
+
+def _rebind_closures(changed: list[Stack], holders: Iterable[Stack]) -> None:
+    """Repair from-imports that a factory made of another patch's target."""
+    now = {id(old): stack for stack in changed for old in stack.slot.stale if callable(old)}
+    for holder in holders if now else ():
+        layers = [shape.inner for _, shape in holder.built]
+        below = set(map(id, (holder.slot.base.inner, *layers)))
+        for cell, content in (pair for layer in layers for pair in aliases.cells(layer)):
+            source = now.get(id(content))
+            if source is None or source is holder or id(content) in below:
+                continue
+            if content is source.slot.pristine or is_function(Shape.of(content).inner):
+                cell.cell_contents = source.slot.installed

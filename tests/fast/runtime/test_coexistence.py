@@ -102,7 +102,7 @@ def test_class_swap_names_subclasses_and_pydantic_holders(box):
     user, fan = box.load("user"), box.load("fan")
     old, new = user.Old, fan.New
     vllm_compat.apply()
-    [warning] = box.record("p").warnings
+    warning = box.record("p").warnings[0]
     assert "user.Sub," in warning
     assert "user.Settings.part" in warning
     assert user.Old is new
@@ -122,3 +122,62 @@ def test_patching_a_models_capability_flag_warns(box):
     box.pack("p = patch('p'); p.replace('vllm.model_executor.models.toy:Model.supports_pp', True)")
     box.applied("vllm.model_executor.models.toy")
     assert "modelinfos" in box.record("p").warnings[0]
+
+
+def test_tables_of_classes_caches_and_static_methods_are_named_too(box):
+    box.write(
+        a="""
+            import functools
+            class Model: pass
+            @functools.cache
+            def cached(): pass
+            class C:
+                @staticmethod
+                def static(): pass
+            TABLE = [Model, cached, C.static]
+        """
+    )
+    box.pack("""
+        patch("class").replace("a:Model", type("New", (), {}))
+        patch("cache").replace("a:cached", lambda: 0)
+        patch("static").replace("a:C.static", lambda: 0)
+    """)
+    box.applied("a")
+    for patch_id in ("class", "cache", "static"):
+        assert "held by the list a.TABLE." in box.record(patch_id).warnings[0]
+
+
+def test_our_own_patches_are_no_rivals(box):
+    box.write(a=A, b="from a import C\nclass Sub(C): pass", c="class Old:\n def m(self): return 0")
+    box.write(new="class New:\n def m(self): return 'new'")
+    box.pack("""
+        patch("swap").replace("c:Old", "new:New")
+        for id, target in [("base", "a:C.m"), ("sub", "b:Sub.m"), ("method", "c:Old.m")]:
+            patch(id).wrap(target)(lambda original, id=id: lambda self: f"{original(self)}+{id}")
+    """)
+    assert box.applied("b").Sub().m() == "old+base+sub"
+    assert box.load("c").Old().m() == "new+method"
+
+
+def test_a_library_behind_upstreams_helper_is_no_rival(box):
+    box.write(library="def traced(f): return lambda: f()")
+    box.write(up__tools="def traced(f):\n    import library\n    return library.traced(f)")
+    box.write(up__a="from up.tools import traced\n@traced\ndef f(): return 'old'")
+    box.pack(PACK.format(options="").replace("a:f", "up.a:f"))
+    assert box.applied("up.a").f() == "old+p"
+
+
+def test_a_plugin_that_upstream_imports_on_demand_is_still_a_rival(box):
+    box.write(a=f"{A}\ndef on_npu():\n    import rival\n", rival=RIVALS["assignment"])
+    box.pack(PACK.format(options=""))
+    box.load("rival")
+    assert box.applied("a").f() == "theirs"
+
+
+def test_revert_of_a_swap_leaves_later_users_of_the_new_class_alone(box):
+    box.write(a="class Old: pass", new="class New: pass")
+    box.write(user="from a import Old\nfrom new import New")
+    box.pack("patch('p').replace('a:Old', 'new:New')")
+    user = box.applied("user")
+    vllm_compat.revert()
+    assert (user.Old.__name__, user.New.__name__) == ("Old", "New")

@@ -97,7 +97,7 @@ def test_bad_input_gets_one_line(acme, arguments, message):
 
 
 def test_verify_tells_the_four_cases_apart(box):
-    box.write(a="\n".join(f"def f{n}(): return {n == 1}" for n in range(7)))
+    box.write(a="\n".join(f"def f{n}(): return {n == 1}" for n in range(8)))
     box.pack("""
         import importlib, os, time
 
@@ -122,8 +122,13 @@ def test_verify_tells_the_four_cases_apart(box):
             make("no-device", 3, True),
             make("gated", 4, True, when=Gate("it rains", lambda: False)),
             make("crashes", 5, True),
+            make("no-target", 9, True),
             make("retired-early", 6, True, remove_when=exists("a:f6")),
         ]
+
+        @make("async", 7, True).probe
+        async def _():
+            return importlib.import_module("a").f7()
     """)
     done = box.cli("verify", "--pack", "pack", "--json")
     results = {result["id"]: result for result in json.loads(done.stdout)["results"]}
@@ -135,6 +140,8 @@ def test_verify_tells_the_four_cases_apart(box):
         "no-device": "cannot-run",
         "gated": "cannot-run",
         "crashes": "broken",
+        "no-target": "broken",
+        "async": "needed",
         "retired-early": "broken",
     }
     assert results["no-device"]["detail"] == "there is no device"

@@ -13,7 +13,7 @@ from vllm_compat import _fleet
 from vllm_compat._runtime import session
 from vllm_compat._runtime.ranks import differences
 
-PACK = "p = patch('p', parameters=lambda: __import__('os').environ.get('SIZE'))\n"
+PACK = "p = patch('p', parameters=lambda: {(1, 2): __import__('os').getenv('SIZE')})\n"
 PACK += "p.replace('a:f', 'new:f')"
 SERVER = """
 import sys
@@ -130,6 +130,9 @@ def test_a_folder_that_others_can_write_is_not_used(box, serve):
     box.state.chmod(0o777)
     serve()
     assert list(box.state.iterdir()) == []
+    code, data = status(box)
+    assert code == 1
+    assert "chmod 700" in data["problems"][0]
 
 
 def test_one_start_up_line_without_logging_set_up_and_no_record_after_exit(box, serve):

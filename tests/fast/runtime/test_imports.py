@@ -276,3 +276,47 @@ def test_changed_settings_are_selected_anew(box):
     box.set(DISABLE="p")
     vllm_compat.apply()
     assert (a.f(), box.record("p").state) == ("old", "skipped")
+
+
+def test_only_what_the_new_code_reaches_counts_as_its_saved_original(box):
+    box.write(
+        a=A,
+        acme__helper="from a import f\ndef fallback(): return f()",
+        acme__new="""
+            from a import f as unrelated
+            from acme import helper
+            def f(): return helper.fallback() + '+new'
+            def g(): return unrelated()
+        """,
+    )
+    box.pack("p = patch('p'); p.replace('a:f', 'acme.new:f'); p.replace('a:g', 'acme.new:g')")
+    assert box.applied("a").g() == "old+new"
+
+
+@pytest.mark.parametrize("host_first", [True, False])
+def test_a_factorys_from_import_of_another_target_is_repaired(box, host_first):
+    box.write(a=A)
+    box.pack(WRAP + "@patch('z').wrap('a:g')\ndef _(_):\n from a import f\n return lambda: f()")
+    if host_first:
+        box.load("a")
+    assert box.applied("a").g() == "old+p"
+
+
+def test_a_constant_is_repaired_only_where_it_was_imported(box):
+    box.write(
+        a="LIMIT = 5", b="from a import (\n LIMIT,\n)", c="LIMIT = 5", d="from a import LIMIT"
+    )
+    box.pack("patch('p').replace('a:LIMIT', 6)")
+    b, c = box.load("b"), box.load("c")
+    d = box.applied("d")
+    assert (b.LIMIT, c.LIMIT, d.LIMIT) == (6, 5, 6)
+    vllm_compat.revert()
+    assert (b.LIMIT, d.LIMIT) == (5, 5)
+
+
+def test_a_packs_submodule_may_apply_before_it_has_declared(box):
+    box.write(a=A)
+    box.pack("import vllm_compat; vllm_compat.apply()\n" + WRAP, "acme__area")
+    box.set(PACKS="acme")
+    box.load("acme.area")
+    assert box.load("a").f() == "old+p"

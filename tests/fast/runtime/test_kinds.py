@@ -285,3 +285,36 @@ def test_refusals_name_patch_target_cause_and_way_out(box, change, cause):
     with pytest.raises(PatchError, match=f"acme.p .* {target}: .*{cause}.*DISABLE=acme.p"):
         vllm_compat.apply()
     assert box.record("acme.p").state == "failed"
+
+
+def test_attributes_that_do_not_bind_and_implicit_classmethods(box):
+    box.write(toy="class C:\n size = len")
+    box.pack("""
+        p = patch("p")
+        p.wrap("toy:C.size")(lambda original: lambda items: original(items) + 1)
+        p.add("toy:C.__class_getitem__", lambda cls, key: (cls.__name__, key))
+    """)
+    toy = box.applied("toy")
+    assert (toy.C().size([]), toy.C[1]) == (1, ("C", 1))
+
+
+def test_an_unknown_descriptor_is_refused(box):
+    box.write(toy="import functools\nclass C:\n m = functools.partialmethod(print)")
+    box.pack(TAGGING.format(target="toy:C.m"))
+    with pytest.raises(PatchError, match="it is a partialmethod"):
+        box.applied("toy")
+
+
+def test_a_classmethod_can_replace_a_function(box, toy):
+    box.write(new="class K:\n @classmethod\n def make(cls, x): return cls.__name__")
+    assert toy("patch('p').replace('toy:f', 'new:K.make')").f(0) == "K"
+
+
+@pytest.mark.parametrize("slots", ["", "__slots__ = ['size']"])
+def test_an_instances_attribute_is_restored(box, slots):
+    box.write(toy=f"class C:\n 0\n {slots}\nONE = C()\nONE.size = 1")
+    box.pack("patch('p').replace('toy:ONE.size', 2)")
+    one = box.applied("toy").ONE
+    assert one.size == 2
+    vllm_compat.revert()
+    assert one.size == 1

@@ -241,3 +241,22 @@ def test_a_damaged_lock_fails_its_pack_but_not_the_kill_switch(box, locked):
         vllm_compat.apply()
     box.set(DISABLE="all")
     assert box.applied("vllm.a").f(0) == "old"
+
+
+def test_no_declared_patch_is_lost(box):
+    box.write(a=F, acme__ported="class LlamaPatch(object): raise SystemExit('imported')")
+    box.pack("", "acme__tools")
+    area = "from acme.tools import patch\nfor name in 'gh': patch(name).add(f'a:{name}', len)"
+    box.write(acme__sub__area=area)
+    (box.root / "acme/sub/__init__.py").unlink()
+    box.set(PACKS="acme")
+    assert box.applied("a").g is box.load("a").h is len
+
+
+def test_a_repeated_id_costs_only_its_pack_in_warn_mode(box):
+    box.write(a=F)
+    box.pack("patch('p').add('a:g', len)")
+    box.pack("patch('p').add('a:h', len)", "second")
+    box.set(ON_ERROR="warn")
+    assert box.applied("a").g is len
+    assert box.record("pack:second").state == "failed"
