@@ -229,6 +229,34 @@ HELPERS = {
         "class Mine(Scheduler, metaclass=swap):\n    def schedule(self): ...  # here",
         SCHEDULE,
     ),
+    "class attribute": (
+        """
+        class swap:
+            def install(self):
+                module, name = self.target.rsplit(".", 1)
+                setattr(importlib.import_module(module), name, self.run)
+        def install_all():
+            for cls in swap.__subclasses__():
+                cls().install()
+        """,
+        "class Mine(swap):\n    target = 'vllm.ops.same'  # here\n    def run(self, x): ...",
+        SAME,
+    ),
+    "walk with a fallback": (
+        """
+        def swap(path, value):
+            parts = path.split(".")
+            owner = __import__(parts[0])
+            for count, part in enumerate(parts[1:-1], 2):
+                try:
+                    owner = getattr(owner, part)
+                except AttributeError:
+                    owner = importlib.import_module(".".join(parts[:count]))
+            setattr(owner, parts[-1], value)
+        """,
+        "swap('vllm.core.Scheduler.schedule', new)  # here",
+        SCHEDULE,
+    ),
     "applied out of sight": (
         "def swap(path):\n    return queue.put\npatch_later = swap",
         "from acme.tools import patch_later\n@patch_later('vllm.ops.same')  # here\ndef f(x): ...",

@@ -156,11 +156,13 @@ def test_each_release_gets_the_replacement_that_its_guard_picks():
 
 def test_a_fallback_import_is_one_site_that_moves():
     code = """
+        from contextlib import suppress
         try:
             from vllm import math as home
         except ImportError:
             from vllm import ops as home
-        home.relocated = lambda x: x
+        with suppress(AttributeError):
+            home.relocated = wraps(home.relocated)(lambda x: x)
     """
     found = report(code)
     assert [(s["target"], s["verdicts"]) for s in found.sites] == [

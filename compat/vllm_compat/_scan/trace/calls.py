@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from functools import partial
 
-from vllm_compat._scan.trace import library, objects, writes
+from vllm_compat._scan.trace import hints, library, objects
 from vllm_compat._scan.trace.frame import Frame
 from vllm_compat._scan.trace.guide import holds_code, names_vllm
 from vllm_compat._scan.trace.values import (
@@ -37,15 +37,7 @@ Keywords = dict[str, Value]
 def call(
     frame: Frame, callee: Value, args: list[Value], keywords: Keywords, node: ast.Call | None = None
 ) -> Value:
-    if len(callee) == 1:
-        return _call(frame, callee[0][0], args, keywords, node) or UNKNOWN
-    worlds, results = frame.worlds, []
-    for atom, where in callee:
-        frame.worlds = worlds & where
-        if frame.worlds:
-            results.append(only(_call(frame, atom, args, keywords, node), where))
-    frame.worlds = worlds
-    return join(*results) or UNKNOWN
+    return frame.each(callee, lambda atom: _call(frame, atom, args, keywords, node)) or UNKNOWN
 
 
 def call_method(frame: Frame, receiver: Value, name: str, args: list[Value]) -> Value:
@@ -73,13 +65,13 @@ def _call(
             frame.program.doubts += 1
             result = UNKNOWN
     if node and frame.caller is None:
-        writes.note_helper(frame, node, [*args, *keywords.values()])
+        hints.note_call(frame, node, [*args, *keywords.values()])
     return result
 
 
 def decorate(frame: Frame, decorator: Value, value: Value) -> Value:
     """A decorator that is not understood is taken to keep what it decorates."""
-    writes.note_decorated(frame, value)
+    hints.note_decorated(frame, value)
     result = call(frame, decorator, [value], {})
     known = tuple(pair for pair in result if isinstance(pair[0], Function | Class))
     return known if len(known) == len(result) else value

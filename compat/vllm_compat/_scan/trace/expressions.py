@@ -57,7 +57,7 @@ def evaluate(frame: Frame, node: ast.expr | None) -> Value:
         case ast.Name(name):
             return objects.load(frame, name)
         case ast.Attribute(owner, name):
-            return each(evaluate(frame, owner), lambda atom: _attribute(frame, atom, name))
+            return frame.each(evaluate(frame, owner), lambda atom: _attribute(frame, atom, name))
         case ast.Constant(value):
             return const(value)
         case ast.Call():

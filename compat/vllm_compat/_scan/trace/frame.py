@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from vllm_compat._scan.files import File, Place
-from vllm_compat._scan.trace.values import Class, Const, Value, join, only
+from vllm_compat._scan.trace.values import (
+    UNKNOWN,
+    Atom,
+    Class,
+    Const,
+    Value,
+    cover,
+    each,
+    join,
+    only,
+)
 
 if TYPE_CHECKING:
     from vllm_compat._scan.trace.program import Program
@@ -83,6 +93,19 @@ class Frame:
             shared = self.module.names
             shared[name] = join(shared.get(name, ()), only(value, self.worlds))
         self.names[name] = value
+
+    def each(self, value: Value, step: Callable[[Atom], Value]) -> Value:
+        """Map a value's alternatives, for a step that acts: each acts only in its own worlds."""
+        if len(value) == 1:
+            return each(value, step)
+        start, results, going = self.worlds, [], self.worlds & ~cover(value)
+        for atom, where in value:
+            self.worlds = start & where
+            if self.worlds:
+                results.append(only(step(atom), where))
+                going |= self.worlds
+        self.worlds = going
+        return join(*results) or UNKNOWN
 
     def state(self) -> State:
         return State(self.names, self.worlds)

@@ -51,11 +51,12 @@ class Import:
 
 @dataclass
 class Hint:
-    """A call that is named like a patching helper and is given something of vLLM's."""
+    """A call that is given something of vLLM's, and so may be to a patching helper."""
 
     frame: Frame
     place: Place
     worlds: int
+    call: ast.Call
     target: str
     #: The call gave a dotted string, or an owner and a name, rather than a bare object.
     is_spelled: bool

@@ -12,7 +12,7 @@ from functools import partial
 
 from vllm_compat._declare.target import Target
 from vllm_compat._scan.files import File, Gap, Place, Plugin
-from vllm_compat._scan.trace import calls, objects, writes
+from vllm_compat._scan.trace import calls, hints, objects
 from vllm_compat._scan.trace.expressions import evaluate
 from vllm_compat._scan.trace.frame import Frame
 from vllm_compat._scan.trace.guide import Guide, names_vllm
@@ -90,7 +90,7 @@ class Program:
         for instance, unit, worlds in list(self.instances):
             if instance.cls:
                 self._trace_methods(instance.cls, instance, unit, worlds)
-        writes.settle_hints(list(self.log.hints), self.log.writes)
+        hints.settle(self.log)
         self._trace_functions()
         return self.log
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from vllm_compat._scan.files import Place
 from vllm_compat._scan.trace import calls, objects, writes
 from vllm_compat._scan.trace.expressions import assign, combine, evaluate
 from vllm_compat._scan.trace.frame import Frame, Handler, Loop, State
@@ -19,6 +20,7 @@ from vllm_compat._scan.trace.values import (
     atoms_of,
     const,
     cover,
+    handed_over,
     is_dull,
     one,
     only,
@@ -245,7 +247,10 @@ def _class(frame: Frame, node: ast.ClassDef) -> None:
         known += len(new)
         if not isinstance(statement, ast.Import | ast.ImportFrom):
             cls.lines |= dict.fromkeys(new, statement.lineno)
-    cls.members |= body.names
+    for name, value in body.names.items():
+        cls.members[name] = handed_over(
+            value, Place(frame.file.path, cls.lines.get(name, node.lineno))
+        )
     frame.program.classes.append(cls)
     for base in cls.lineage()[1:]:
         if base.node and not any(other in cls.lineage() for other in base.subclasses):

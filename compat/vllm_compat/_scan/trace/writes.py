@@ -8,7 +8,7 @@ import re
 from vllm_compat._scan.files import Place
 from vllm_compat._scan.trace import objects
 from vllm_compat._scan.trace.frame import Frame
-from vllm_compat._scan.trace.log import Hint, Write
+from vllm_compat._scan.trace.log import Write
 from vllm_compat._scan.trace.values import (
     UNKNOWN,
     Atom,
@@ -23,7 +23,6 @@ from vllm_compat._scan.trace.values import (
     Value,
     View,
     atoms_of,
-    const,
     handed_over,
     is_dull,
     join,
@@ -34,10 +33,9 @@ from vllm_compat._scan.trace.values import (
 from vllm_compat._scan.trace.worlds import in_vllm
 
 DELETED = one(Ref("builtins.NotImplemented"))
-_HELPER = re.compile(r"(?i)(?<!dis)patch|hook|replace|override|wrap|hijack|inject|setattr|imported")
-_SYMBOL = re.compile(r"vllm([.:]\w+)+")
+_CALLS_ORIGINAL = re.compile(r"(?i)\b_*(orig|old_|prev)\w*\(|@(functools\.)?wraps\(")
 _METADATA = {"__doc__", "__module__", "__name__", "__qualname__", "__signature__", "__wrapped__"}
-_INSIDE_A_FUNCTION = {"__code__", "__defaults__", "__kwdefaults__"}
+_IN_PLACE = {"__bases__", "__code__", "__defaults__", "__kwdefaults__"}
 
 #: For each place and idiom, the possible targets. None stands for one that is not known.
 _Targets = dict[tuple[Place, str], list[tuple[str | None, int]]]
@@ -71,7 +69,7 @@ def _target(
     """The target and idiom of a write, or None if it is an ordinary assignment."""
     is_code = any(isinstance(atom, Function | Class) for atom in atoms_of(value))
     match owner:
-        case Ref(dotted) if name in _INSIDE_A_FUNCTION:
+        case Ref(dotted) if name in _IN_PLACE:
             return dotted, str(name)
         case Ref(dotted):
             return name and f"{dotted}.{name}", idiom
@@ -111,9 +109,6 @@ def _is_method(value: Value) -> bool:
             if atom.scope.outer and not isinstance(atom.node, ast.Lambda):
                 return atom.scope.program.guide.matches(atom, _CALLS_ORIGINAL)
     return False
-
-
-_CALLS_ORIGINAL = re.compile(r"(?i)\b_*(orig|old_|prev)\w*\(|@(functools\.)?wraps\(")
 
 
 def _remember(frame: Frame, owner: Atom, name: str, value: Value) -> None:
@@ -173,52 +168,3 @@ def _log(
         frame.program.log.writes.append(
             Write(place, stack, frame.unit, frame.worlds, idiom, known, value, node, key, caught)
         )
-
-
-def note_helper(frame: Frame, node: ast.Call, args: list[Value]) -> None:
-    """Keep a call that looks like a patching helper, in case its work cannot be followed."""
-    atoms = [(value or UNKNOWN)[0][0] for value in args]
-    for index, atom in enumerate(atoms[:2]):
-        spelled = text_of(atom)
-        dotted = atom.dotted if isinstance(atom, Ref) else spelled
-        if dotted and _SYMBOL.fullmatch(dotted) and _HELPER.search(ast.unparse(node.func)):
-            name = next(map(text_of, atoms[index + 1 :]), None)
-            if name and all(part.isidentifier() for part in name.split(".")):
-                dotted = spelled = f"{dotted}.{name}"
-            code = (v for v in args[index + 1 :] if v and isinstance(v[0][0], Function | Class))
-            target = dotted.replace(":", ".")
-            hint = Hint(frame, frame.place, frame.worlds, target, bool(spelled), next(code, None))
-            frame.program.log.hints.append(hint)
-            return
-
-
-def note_decorated(frame: Frame, value: Value) -> None:
-    hints = frame.program.log.hints
-    if hints and hints[-1].place == frame.place and hints[-1].replacement is None:
-        hints[-1].replacement = value
-        hints[-1].decorates = True
-
-
-def settle_hints(log_hints: list[Hint], writes: list[Write]) -> None:
-    """Take the helpers that were not seen to write anything at their word."""
-    seen = {place for write in writes if write.targets for place in (write.place, *write.stack)}
-    written = {(w.place.file, dotted) for w in writes for dotted, _ in w.targets}
-    for hint in log_hints:
-        frame, target = hint.frame, hint.target
-        is_done = hint.place in seen or any(
-            file == hint.place.file and f"{dotted}.".startswith(f"{target}.")
-            for file, dotted in written
-        )
-        if is_done or not hint.replacement or not (hint.is_spelled or hint.decorates):
-            continue
-        frame.line, frame.worlds = hint.place.line, hint.worlds
-        function = hint.replacement[0][0]
-        if frame.program.worlds.is_module(target):
-            frame.program.call_hook(frame, hint.replacement, one(Ref(target)))
-            continue
-        if not hint.is_spelled and isinstance(function, Function):
-            member = f"{target}.{function.name}"
-            target = member if frame.program.worlds.presence(member).present else target
-        owner, _, name = target.rpartition(".")
-        # How the helper passes arguments on is not known, so the replacement is left open.
-        set_attribute(frame, one(Ref(owner)), const(name), UNKNOWN, "helper", None)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import zip_longest
+from operator import add
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -29,6 +30,7 @@ from vllm_compat._scan.trace.values import (
     Ref,
     Table,
     Value,
+    const,
     each,
     fold,
     handed_over,
@@ -104,16 +106,21 @@ def _defaultdict(c: Call) -> Value:
     return one(Table("dict", [], open=True))
 
 
-@models("zip", "enumerate")
+@models("zip")
 def _zip(c: Call) -> Value:
-    columns = [objects.elements(c.frame, arg)[0] for arg in c.args]
-    if c.node and ast.unparse(c.node.func) == "enumerate":
-        columns = [[UNKNOWN], *columns[:1]]
-    length = max(map(len, columns), default=0)
-    rows = (
-        row_of(*(col[i] if i < len(col) else UNKNOWN for col in columns)) for i in range(length)
-    )
-    return one(Table("list", [Entry(None, row) for row in rows], open=True))
+    columns = [objects.elements(c.frame, arg) for arg in c.args]
+    rows = zip_longest(*(values for values, _ in columns), fillvalue=UNKNOWN)
+    is_sure = all(sure for _, sure in columns)
+    return one(Table("list", [Entry(None, row_of(*row)) for row in rows], not is_sure))
+
+
+@models("enumerate")
+def _enumerate(c: Call) -> Value:
+    values, sure = objects.elements(c.frame, c.arg(0))
+    start = c.arg(1, "start", const(0))
+    counts = (fold(add, start, const(i)) if sure else UNKNOWN for i in range(len(values)))
+    rows = [Entry(None, row_of(*row)) for row in zip(counts, values, strict=True)]
+    return one(Table("list", rows, not sure))
 
 
 @models("map")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from vllm_compat._scan.trace import objects
 from vllm_compat._scan.trace.library.methods import pairs_of, read
@@ -63,7 +63,7 @@ def _getattr(c: Call) -> Value:
         present, absent = c.frame.program.worlds.presence(dotted)
         return join(only(value, ~absent), only(c.args[2], ~present))
 
-    return each(c.arg(0), lambda owner: each(c.arg(1), lambda key: step(owner, key)))
+    return c.frame.each(c.arg(0), lambda owner: c.frame.each(c.arg(1), partial(step, owner)))
 
 
 @models("hasattr")
@@ -191,7 +191,7 @@ def _import_module(c: Call) -> Value:
             c.frame.program.note_import(c.frame, name)
         return objects.module_named(c.frame, atom)
 
-    return each(c.arg(0, "name"), step)
+    return c.frame.each(c.arg(0, "name"), step)
 
 
 @models("__import__", "importlib.__import__")
