@@ -17,7 +17,6 @@ from vllm_compat._scan.sites import Site, find_sites
 from vllm_compat._scan.trace.log import Import, Log
 from vllm_compat._scan.trace.program import Program
 from vllm_compat._scan.trace.worlds import Worlds, exact, in_vllm
-from vllm_compat._static.definitions import judge_presence
 from vllm_compat._static.imports import resolves
 from vllm_compat._static.sources import Source
 from vllm_compat._static.verdicts import Judgement, Verdict
@@ -93,7 +92,7 @@ def _judge_release(
         now.code.trim(room * 2 // 3 if now is not base else room)
 
     made = {row.site.targets[index] for row in rows if _makes(row.site, index, base)}
-    for row in rows:
+    for row in sorted(rows, key=lambda row: row.site.target):  # So that each file is parsed once.
         cell = judge_site(row.site, index, now, base)
         if cell.verdict.fails() and _is_made(row.site.target.rpartition(".")[0], made):
             cell = Cell(Judgement(Verdict.NOT_VLLM, "the plugin itself supplies its owner"))
@@ -106,7 +105,7 @@ def _judge_release(
             by_target[entry.target].append(entry)
     for target, entries in sorted(by_target.items()):
         if resolves(now.code, target) is False:
-            why = judge_presence(now.code, target, base.code)
+            why = now.presence(target)
             reached = {entry.place for entry in entries if reach[entry.unit] & exact(index)}
             # A call at import time makes a function's import one of the file's.
             eager = {entry.place for entry in entries if not entry.lazy}

@@ -10,7 +10,7 @@ from vllm_compat._scan.replacement import judge_fit
 from vllm_compat._scan.sites import Site
 from vllm_compat._scan.trace.worlds import exact, in_vllm
 from vllm_compat._source import canonical
-from vllm_compat._static.definitions import diff, judge_definition, judge_presence
+from vllm_compat._static.definitions import diff, judge_definition
 from vllm_compat._static.verdicts import OK, Judgement, Verdict, combined
 
 
@@ -129,10 +129,10 @@ def _judge_absent(site: Site, index: int, now: Release, base: Release) -> Judgem
     )
     if has_owner and not needed and not base.find(site.target).definitions:
         return Judgement(Verdict.ADDS, found.reason)
-    missing = judge_presence(now.code, target, base.code)
+    missing = now.presence(target)
     if has_owner or missing.moved_to:
         return missing
-    return replace(missing, detail=judge_presence(now.code, target.owner, base.code).detail)
+    return replace(missing, detail=now.presence(target.owner).detail)
 
 
 def _judge_instance_attribute(now: Release, new: Target, base: Release, old: Target) -> Judgement:

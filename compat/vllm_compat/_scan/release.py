@@ -9,14 +9,17 @@ from vllm_compat._errors import CompatError
 from vllm_compat._scan.upstream import Upstream
 from vllm_compat._source import Definition, Lookup
 from vllm_compat._source.scopes import Function
+from vllm_compat._static.definitions import judge_presence
 from vllm_compat._static.snapshot import release_in
 from vllm_compat._static.sources import Source
+from vllm_compat._static.verdicts import Judgement
 
 
 class Release:
     def __init__(self, source: Source, base: Release | None = None) -> None:
         self.source, self.label, self._base = source, source.label, base
         self.version = source.version if release_in(source) else None
+        self._presence: dict[Target, Judgement] = {}
         self.forget()
         if not self.code.module("vllm"):
             raise CompatError(
@@ -58,6 +61,12 @@ class Release:
         if dotted not in self.code.found:
             self.code.found[dotted] = self.code.resolve(self.target(dotted))
         return self.code.found[dotted]
+
+    def presence(self, target: Target) -> Judgement:
+        """With the new place of what is gone. That search is slow, and many sites need it."""
+        if target not in self._presence:
+            self._presence[target] = judge_presence(self.code, target, (self._base or self).code)
+        return self._presence[target]
 
     def has(self, dotted: str) -> bool | None:
         found = self.find(dotted)

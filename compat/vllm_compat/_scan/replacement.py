@@ -207,6 +207,9 @@ def _style(site: Site, part: _Part, base: Release, target: Target) -> Style:
     theirs = base.code.source(target, annotations=False)
     if theirs is None:
         return "wrapper" if part.member else "replacement"
-    ours = canonical.code(function.node, annotations=False)
+    try:
+        ours = canonical.code(function.node, annotations=False)
+    except (RecursionError, ValueError):
+        return "replacement"
     old, new = (re.findall(r"\w+", text.partition("\n")[2]) for text in (theirs, ours))
     return "copy" if SequenceMatcher(None, old, new).ratio() >= _COPIED else "replacement"
