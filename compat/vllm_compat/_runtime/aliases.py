@@ -6,6 +6,7 @@ import functools
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from itertools import takewhile
 from types import CellType, CodeType, ModuleType
 from typing import Any
 
@@ -14,6 +15,7 @@ from vllm_compat._runtime.owners import author, module_text, root_of
 
 Namespace = dict[str, Any]
 Place = tuple[Namespace, str]
+_DICT = vars(ModuleType)["__dict__"].__get__
 _SHARED = (type(None), bool, int, float, complex, str, bytes, tuple, frozenset, range, ModuleType)
 
 
@@ -30,17 +32,17 @@ def namespaces(since: str | None = None) -> list[Namespace]:
 
     Nothing is asked of a module but its dict: getattr on lazy ones would import half the world.
     """
-    while True:
-        found = []
-        try:
-            for name, module in reversed(sys.modules.items()):
-                if is_a(module, ModuleType):
-                    found.append(object.__getattribute__(module, "__dict__"))
-                if name == since:
-                    break
-        except RuntimeError:  # Another thread imported something meanwhile.
-            continue
-        return list({id(space): space for space in found}.values())
+    modules = list(sys.modules.values()) if since is None else _loaded_since(since)
+    unique = dict(zip(map(id, modules), modules, strict=True)).values()
+    return [_DICT(module) for module in unique if issubclass(type(module), ModuleType)]
+
+
+def _loaded_since(name: str) -> list[ModuleType]:
+    try:
+        later = takewhile(lambda item: item[0] != name, reversed(sys.modules.items()))
+        return [*(module for _, module in later), sys.modules[name]]
+    except (RuntimeError, KeyError):  # Another thread has changed sys.modules meanwhile.
+        return list(sys.modules.values())
 
 
 class Index:

@@ -24,12 +24,8 @@ def _registered_as_op(function: Any) -> bool:
     name = function.__name__
     text = module_text(author(function))
     # Parsing a module costs tens of milliseconds, so the text has to give cause first.
-    registrar = "|".join(_OP_REGISTRARS)
-    as_argument = rf"(?:{registrar})\((?:[^()]|\([^()]*\))*?[\s=,]{name}\s*[,)]"
-    as_decorator = rf"(?:{registrar})\([^()]*\)\s*def {name}\("
-    if not any(f"{word}(" in text for word in _OP_REGISTRARS):
-        return False
-    if not re.search(f"{as_argument}|{as_decorator}", text):
+    after = (rest for word in _OP_REGISTRARS for rest in text.split(f"{word}(")[1:])
+    if not any(name in re.findall(r"\w+", rest[:1000].partition("\n\n")[0]) for rest in after):
         return False
 
     def registers(node: ast.AST) -> bool:

@@ -6,14 +6,15 @@ import dis
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
 from types import CellType, FunctionType, MethodDescriptorType, WrapperDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakSet
 
 _LRU_CACHE = type(functools.lru_cache(len))
 _ATTRIBUTES = (property, functools.cached_property)
-_MARK = "__vllm_compat__"
+#: Every function that a patch has built and that is still alive, in place or not.
+BUILT: WeakSet[FunctionType] = WeakSet()
 
 
 class Refusal(Exception):
@@ -30,12 +31,10 @@ def is_function(value: object) -> bool:
 
 
 def is_ours(value: Any) -> bool:
-    """Whether a patch installed this very function. functools.wraps would copy a plain flag."""
-    return is_function(value) and vars(value).get(_MARK) == id(value)
+    return is_function(value) and value in BUILT
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(NamedTuple):
     """An attribute taken apart: what is inside, and the descriptor and cache around it."""
 
     inner: Any
@@ -196,7 +195,7 @@ def own_copy(function: FunctionType, owner: object, *, fresh: bool = False) -> F
         functools.update_wrapper(function, source)
         function.__dict__ = dict(vars(source))
         function.__defaults__, function.__kwdefaults__ = source.__defaults__, source.__kwdefaults__
-    vars(function)[_MARK] = id(function)
+    BUILT.add(function)
     return function
 
 

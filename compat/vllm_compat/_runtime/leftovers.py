@@ -11,7 +11,7 @@ from types import CellType, MethodType
 from typing import Any
 
 from vllm_compat._runtime import aliases
-from vllm_compat._runtime.kinds import is_a, is_function
+from vllm_compat._runtime.kinds import BUILT, Shape, is_a, is_function
 
 _MOST = 5
 
@@ -50,14 +50,14 @@ def _labels(containers: list[Any], spaces: list[aliases.Namespace]) -> dict[int,
     return labels
 
 
-def holders(value: object, layers: list[Any], ours: list[object]) -> list[str]:
-    """Describe a few of the things that hold `value`, besides modules, `layers` and `ours`."""
+def holders(value: object, descriptor: object) -> list[str]:
+    """Describe a few of the things that hold `value`, besides modules and patches."""
     spaces = aliases.namespaces()
-    known = set(map(id, (ours, *ours, *_parts(layers, value), *spaces)))
+    known = set(map(id, (descriptor, *_parts(list(BUILT), value), *spaces)))
     found: dict[str, None] = {}
     containers = []
     for holder in gc.get_referrers(value):
-        if id(holder) in known:
+        if id(holder) in known or is_a(holder, Shape):
             continue
         if is_a(holder, MethodType):
             found[f"a bound method of an existing {type(holder.__self__).__name__}"] = None

@@ -87,6 +87,12 @@ def _refresh_abstract(cls: type) -> None:
 class Slot:
     """Builds a stack of layers and puts it in place. `build` runs patch code; `commit` never."""
 
+    # With no dict, a slot is not mistaken for a table that holds the original.
+    __slots__ = (
+        *("owner", "name", "target", "definer", "is_own", "is_native", "spare_references"),
+        *("pristine", "base", "installed", "stale", "_names", "_is_renamed"),
+    )
+
     def __init__(self, owner: Any, name: str, target: Target) -> None:
         self.owner, self.name, self.target = owner, name, target
         self.is_own = name in getattr(owner, "__dict__", ())

@@ -51,9 +51,7 @@ def advice(binding: Binding, stack: Stack, *, late: bool) -> Iterator[str]:
     is_code = is_function(shape.inner) or is_a(called, type)
     if slot.spare_references > 0 and slot.is_native and is_code and not shape.is_attribute:
         slot.spare_references = 0
-        layers = [layer.inner for _, layer in stack.built]
-        records = [vars(record) for record in (slot, slot.base, shape, *dict(stack.built).values())]
-        if held := leftovers.holders(called, layers, [slot.pristine, *records]):
+        if held := leftovers.holders(called, slot.pristine):
             yield (
                 f"the unpatched {target} is still held by {', '.join(held)}. Calls through that "
                 "skip the patch: patch the holder too, or apply earlier"

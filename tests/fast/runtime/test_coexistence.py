@@ -181,3 +181,12 @@ def test_revert_of_a_swap_leaves_later_users_of_the_new_class_alone(box):
     user = box.applied("user")
     vllm_compat.revert()
     assert (user.Old.__name__, user.New.__name__) == ("Old", "New")
+
+
+def test_layers_of_an_earlier_selection_raise_no_warning(box):
+    box.write(a=A)
+    box.pack(PACK.format(options=""))
+    box.applied("a")
+    box.set(ENABLE="p")
+    vllm_compat.apply()
+    assert box.record("p").warnings == ()
