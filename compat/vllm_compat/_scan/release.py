@@ -65,7 +65,9 @@ class Release:
     def presence(self, target: Target) -> Judgement:
         """With the new place of what is gone. That search is slow, and many sites need it."""
         if target not in self._presence:
-            self._presence[target] = judge_presence(self.code, target, (self._base or self).code)
+            base = (self._base or self).code
+            with self.code.skimming(), base.skimming():
+                self._presence[target] = judge_presence(self.code, target, base)
         return self._presence[target]
 
     def has(self, dotted: str) -> bool | None:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from vllm_compat._declare.target import Target
 from vllm_compat._scan.factories import FactoryClasses
@@ -12,6 +16,7 @@ from vllm_compat._static.sources import Source
 
 #: Indexing every word costs about as much as this many searches.
 _SEARCHES_BEFORE_INDEXING = 25
+_REMARKS = re.compile(r'"""[\s\S]*?"""|#.*')
 _WORDS = bytes(c if c < 128 and (chr(c).isalnum() or chr(c) == "_") else 32 for c in range(256))
 
 
@@ -21,7 +26,7 @@ class Upstream(Snapshot):
         self.classes = FactoryClasses(self)
         #: By dotted name.
         self.found: dict[str, Lookup] = {}
-        self._texts: dict[object, str | None] = {}
+        self._is_skimming = False
         self._searches = 0
         self._index: dict[bytes, list[str]] = defaultdict(list)
         self._candidates: dict[str, bytes] | None = None
@@ -29,14 +34,29 @@ class Upstream(Snapshot):
     def trim(self, limit: int) -> None:
         super().trim(limit)
         if not isinstance(self.classes, FactoryClasses):
-            self.classes, self.found, self._texts = FactoryClasses(self), {}, {}
+            self.classes, self.found = FactoryClasses(self), {}
+
+    @contextmanager
+    def skimming(self) -> Iterator[None]:
+        """Give definitions as they are written, for work that only compares their words.
+
+        A search for a moved name reads dozens, and putting each in the fixed format is slow.
+        """
+        before, self._is_skimming = self._is_skimming, True
+        try:
+            yield
+        finally:
+            self._is_skimming = before
 
     def source(self, target: Target, *, annotations: bool = True) -> str | None:
-        # A plugin loses many names from one module, and each is compared with the same candidates.
-        key = self.resolve(target).definitions, annotations
-        if key not in self._texts:
-            self._texts[key] = super().source(target, annotations=annotations)
-        return self._texts[key]
+        if not self._is_skimming:
+            return super().source(target, annotations=annotations)
+        texts = [
+            _REMARKS.sub("", "\n".join(module.text.split("\n")[node.lineno - 1 : node.end_lineno]))
+            for _, module, node in self.resolve(target).definitions
+            if module and isinstance(node, ast.stmt)
+        ]
+        return "\n".join(texts) or None
 
     def files(self, root: str) -> dict[str, bytes]:
         return super().files(root) if self._candidates is None else self._candidates
