@@ -9,7 +9,7 @@ track_from: "0.11"
 
 releases:
   - vllm: "0.6.4.post1"
-    tier: static
+    tier: installed
     python: ">=3.9"
     torch: "2.5.1"
     resolve_as_of: "2024-11-22"
@@ -17,12 +17,12 @@ releases:
     without: [pyairports]
     requires: [setuptools]  # Its Triton imports this without asking for it.
   - vllm: "0.7.2"
-    tier: static
+    tier: installed
     python: ">=3.9"
     torch: "2.5.1"
     resolve_as_of: "2025-02-13"
   - vllm: "0.11.0"
-    tier: static
+    tier: installed
     python: ">=3.9,<3.14"
     torch: "2.8.0"
     vllm_ascend: "0.11.0"
@@ -43,7 +43,7 @@ releases:
     torch_npu: "2.8.0.post2"
     cann: "8.5.0"
   - vllm: "0.14.0"
-    tier: static
+    tier: installed
     python: ">=3.10,<3.14"
     torch: "2.9.1"
     resolve_as_of: "2026-01-27"
@@ -59,13 +59,13 @@ releases:
   - {vllm: "0.15.1", tier: static, python: ">=3.10,<3.14", torch: "2.9.1"}
   - {vllm: "0.16.0", tier: static, python: ">=3.10,<3.14", torch: "2.9.1"}
   - vllm: "0.17.0"
-    tier: static
+    tier: installed
     python: ">=3.10,<3.14"
     torch: "2.10.0"
     resolve_as_of: "2026-03-14"
   - {vllm: "0.17.1", tier: static, python: ">=3.10,<3.14", torch: "2.10.0"}
   - vllm: "0.18.0"
-    tier: static
+    tier: installed
     python: ">=3.10,<3.14"
     torch: "2.10.0"
     vllm_ascend: "0.18.0"
@@ -80,7 +80,7 @@ releases:
   - {vllm: "0.21.0", tier: static, python: ">=3.10,<3.15", torch: "2.11.0"}
   - {vllm: "0.22.1", tier: static, python: ">=3.10,<3.15", torch: "2.11.0"}
   - vllm: "0.23.0"
-    tier: static
+    tier: installed
     python: ">=3.10,<3.15"
     torch: "2.11.0"
     vllm_ascend: "0.23.0"
@@ -93,15 +93,15 @@ releases:
   - {vllm: "0.25.1", tier: static, python: ">=3.10,<3.15", torch: "2.11.0"}
   - {vllm: "0.26.0", tier: static, python: ">=3.10,<3.15", torch: "2.11.0"}
   - {vllm: "0.27.1", tier: static, python: ">=3.10,<3.15", torch: "2.13.0"}
-  - {vllm: "0.28.0", tier: static, python: ">=3.10,<3.15", torch: "2.13.0"}
+  - {vllm: "0.28.0", tier: engine, python: ">=3.10,<3.15", torch: "2.13.0"}
   - {vllm: "0.29.0", tier: static, python: ">=3.10,<3.15", torch: "2.13.0"}
   - {vllm: "0.30.0", tier: static, python: ">=3.10,<3.15", torch: "2.13.0"}
   - {vllm: "0.31.0", tier: static, python: ">=3.10,<3.15", torch: "2.13.0"}
   - {vllm: "0.32.0", tier: static, python: ">=3.11,<3.15", torch: "2.13.0"}
-  - {vllm: "0.33.0", tier: static, python: ">=3.11,<3.15", torch: "2.14.0"}
-  - {vllm: "0.34.0", tier: static, python: ">=3.11,<3.15", torch: "2.14.0"}
+  - {vllm: "0.33.0", tier: installed, python: ">=3.11,<3.15", torch: "2.14.0"}
+  - {vllm: "0.34.0", tier: installed, python: ">=3.11,<3.15", torch: "2.14.0"}
   - vllm: "0.35.0"
-    tier: static
+    tier: engine
     python: ">=3.11,<3.15"
     torch: "2.14.0"
     requires: ["ray>=2.61"]  # For the engine tests on a Ray cluster.

@@ -96,7 +96,8 @@ def test_the_table_of_foreign_bases_is_complete(name):
     module, _, attribute = name.rpartition(".")
     base = getattr(pytest.importorskip(module), attribute)
     heir = type(base)("Heir", (base,), {"__module__": __name__})
-    public = {member for member in dir(heir) if not foreign.is_dunder(member)}
+    # Dynamo marks nn.Module with a name of three underscores, once another test has loaded it.
+    public = {m for m in dir(heir) if not foreign.is_dunder(m) and not m.startswith("___")}
     assert public == {m for m in foreign.MEMBERS[name] if not foreign.is_dunder(m)}
 
 

@@ -36,6 +36,10 @@ def test_the_built_in_pack_checks_clean(capsys):
     assert {note["kind"] for note in report["notes"]} <= {"gap"}
 
 
+def test_the_runtimes_own_hooks_fit_every_release():
+    assert main(["check", "--matrix", "--pack", "vllm_compat._runtime.engine_hooks"]) == 0
+
+
 def test_upstream_adds_an_argument_that_it_passes(bench, releases):
     bench.pack(f"patch.replace({SCHEDULE!r}, lambda self: None)")
     old, new = bench.findings(*releases)

@@ -10,28 +10,29 @@ import pytest
 
 from checkout import ROOT
 from manual import EXAMPLE, PAGES, commands
-
-CASES = {command: shown for page in PAGES for command, shown in commands(page)}
+from vllm_compat._static.sources import open_source
 
 
 def words(text):
     return " ".join(text.split())
 
 
-@pytest.mark.parametrize("command", CASES)
-def test_command(command, tmp_path):
-    shutil.copytree(EXAMPLE / "acme_pack", tmp_path / "acme_pack")
-    line, _, _ = command.partition("  #")
-    if "matrix --update" in line:
-        line += f" --file {shutil.copy(ROOT / 'version_matrix.yaml', tmp_path)}"
+@pytest.mark.parametrize("page", [p for p in PAGES if any(commands(p))], ids=lambda p: p.name)
+def test_a_pages_commands_in_order(page, tmp_path):
+    """In a plugin's folder, with a checkout of vLLM beside it."""
+    plugin = shutil.copytree(EXAMPLE, tmp_path / "plugin")
+    (tmp_path / "vllm").symlink_to(open_source("0.35.0").root)
+    matrix = shutil.copy(ROOT / "version_matrix.yaml", tmp_path)
     env = {
         **os.environ,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "VCOMPAT_STATE_DIR": str(tmp_path / "state"),
         "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
     }
-    done = subprocess.run(line, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode in (0, 1), done.stderr
-    assert "Traceback" not in done.stderr
-    for shown in CASES[command]:
-        assert words(shown) in words(done.stdout)
+    for command, shown in commands(page):
+        line = command.replace("matrix --update", f"matrix --update --file {matrix}")
+        done = subprocess.run(line, shell=True, cwd=plugin, env=env, capture_output=True, text=True)
+        assert done.returncode in (0, 1), f"{command}: {done.stderr}"
+        assert "Traceback" not in done.stderr, command
+        for output in shown:
+            assert words(output) in words(done.stdout), command

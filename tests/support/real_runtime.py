@@ -42,11 +42,12 @@ def main():
     os.environ.update(VCOMPAT_PACKS="real_runtime", VCOMPAT_ON_ERROR="warn", VCOMPAT_DISABLE="all")
     import torch
     from vllm.compilation.caching import aot_compile_hash_factors
-    from vllm.config import VllmConfig
-    from vllm.distributed import parallel_state  # noqa: F401
+    from vllm.config import VllmConfig, set_current_vllm_config
+    from vllm.distributed import parallel_state
     from vllm.model_executor.layers.activation import SiluAndMul
     from vllm.model_executor.layers.rotary_embedding import common, mrope  # noqa: F401
     from vllm.ray.ray_env import get_env_vars_to_copy
+    from vllm.v1.worker.worker_base import WorkerBase
 
     import vllm_compat
 
@@ -75,8 +76,12 @@ def main():
     look("on", "")
     look("off", "test.doubled")
     look("on again", "")
+    config.compilation_config.cache_dir = "/my/cache"
+    with set_current_vllm_config(config):
+        parallel_state.init_distributed_environment(1, 0, f"file://{sys.argv[1]}.store", 0, "gloo")
+    seen["worker"] = WorkerBase.vllm_compat_status(None)
     with open(sys.argv[1], "w") as file:
-        json.dump(seen, file)
+        json.dump(seen, file, default=repr)  # Some releases hash to bytes.
 
 
 if __name__ == "__main__":

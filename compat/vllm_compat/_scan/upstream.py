@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vllm_compat._declare.target import Target
-from vllm_compat._scan.factories import FactoryClasses
 from vllm_compat._source import Lookup, Module
 from vllm_compat._static.snapshot import Snapshot
 from vllm_compat._static.sources import Source
@@ -23,7 +22,6 @@ _WORDS = bytes(c if c < 128 and (chr(c).isalnum() or chr(c) == "_") else 32 for 
 class Upstream(Snapshot):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self.classes = FactoryClasses(self)
         #: By dotted name.
         self.found: dict[str, Lookup] = {}
         self._is_skimming = False
@@ -32,9 +30,10 @@ class Upstream(Snapshot):
         self._candidates: dict[str, bytes] | None = None
 
     def trim(self, limit: int) -> None:
+        classes = self.classes
         super().trim(limit)
-        if not isinstance(self.classes, FactoryClasses):
-            self.classes, self.found = FactoryClasses(self), {}
+        if self.classes is not classes:  # All that was parsed has been forgotten.
+            self.found = {}
 
     @contextmanager
     def skimming(self) -> Iterator[None]:

@@ -16,6 +16,8 @@ _OWN_NAMESPACE = re.compile(
     r"|sys\.modules\[__name__\](?!\.\w+\b(?!\s*=[^=]))|^(exec\(|(locals|vars)\(\))",
     re.MULTILINE,
 )
+#: A lazy loader is given the namespace only to store one name in it, its first argument.
+_LAZY_LOADER = re.compile(r"Lazy\w*\(\s*['\"](\w+)['\"](,)\s*globals\(\)")
 
 
 def may_create(module: Module, scope: Scope, name: str) -> bool:
@@ -35,7 +37,9 @@ def may_create(module: Module, scope: Scope, name: str) -> bool:
         if (slot := scope.get(hook))
         for binding in slot.bindings
     ]
-    lines = (text.count("\n", 0, match.start()) + 1 for match in _OWN_NAMESPACE.finditer(text))
+    others = {match.start(2) for match in _LAZY_LOADER.finditer(text) if match[1] != name}
+    writes = (match.start() for match in _OWN_NAMESPACE.finditer(text))
+    lines = (text.count("\n", 0, start) + 1 for start in writes if start not in others)
     return any(not any(line in hook for hook in hooks) for line in lines)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from vllm_compat._declare.target import Target
 from vllm_compat._source import foreign, lazy, parameters
-from vllm_compat._source.classes import Classes
+from vllm_compat._source.factories import FactoryClasses
 from vllm_compat._source.lookup import Definition, Lookup, either
 from vllm_compat._source.modules import Module, may_be_built
 from vllm_compat._source.scopes import Binding, Function, Scope, Slot, dotted, strings
@@ -29,7 +29,7 @@ class Resolver:
         self._modules: dict[str, Module | None] = {}
         self._following: set[tuple[ast.AST, object]] = set()
         self._consulted: set[str] = set()
-        self.classes = Classes(self.evaluate, self._follow)
+        self.classes = FactoryClasses(self.evaluate, self._follow)
 
     def module(self, name: str) -> Module | None:
         self._consulted.add(name)
@@ -42,7 +42,7 @@ class Resolver:
         """
         if sum(module.parsed for module in self._modules.values() if module) > limit:
             self._modules.clear()
-            self.classes = Classes(self.evaluate, self._follow)
+            self.classes = FactoryClasses(self.evaluate, self._follow)
 
     def _find(self, name: str) -> Module | None:
         if name not in self._modules:

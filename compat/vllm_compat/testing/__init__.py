@@ -35,7 +35,7 @@ def reference_environment() -> dict[str, str]:
         release = release_of(metadata.version("vllm"))
     except metadata.PackageNotFoundError:
         raise CannotRun(
-            "The reference platform needs vLLM. Install it: pip install 'vllm-compat[vllm]'."
+            "The reference platform needs vLLM. In the checkout, run: pip install '.[vllm]'"
         ) from None
     common = {
         _SWITCH: "1",

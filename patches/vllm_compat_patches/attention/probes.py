@@ -56,5 +56,5 @@ def build_layer(name: str) -> Any:
 def backend_enum() -> None:
     with preparing("an attention layer under a name that vLLM knows"):
         known = build_layer("TRITON_ATTN").backend
-    build_layer("VCOMPAT_PROBE")
-    assert "VCOMPAT_PROBE" not in type(known).__members__, "the name has leaked into the enum"
+    build_layer("PROBE_BACKEND")
+    assert "PROBE_BACKEND" not in type(known).__members__, "the name has leaked into the enum"

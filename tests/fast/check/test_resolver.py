@@ -86,6 +86,16 @@ FILES = {
             kept: list = Field(default_factory=list)
             copied: list = get_field(Other, "copied")
     """,
+    "toy/loads.py": "LazyLoader = slice\nmodels = LazyLoader(\n'models', globals(), 'toy.models')",
+    "toy/made.py": """
+        class Adapter:
+            engine: type
+            def run(self): ...
+        def make(engine):
+            return type("Made", (Adapter,), {"engine": engine})
+        Made = make(int)
+        class Parser(Made): ...
+    """,
     "toy/open.py": "globals().update(made=1)",
     "toy/proxy.py": "import os\ndef __getattr__(name): return getattr(os, name)",
     "toy/layers.py": """
@@ -101,6 +111,7 @@ FILES = {
     "toy/binary.py": b"\x00\xff",
 }
 PRESENT = [
+    "toy.made:Parser.run",
     "toy:starred",
     "toy:shown",
     "toy:Renamed.run",
@@ -125,6 +136,8 @@ PRESENT = [
     "toy.branches:rest",
 ]
 LACKING = [
+    "toy.loads:nothing",
+    "toy.made:Parser.nothing",
     "toy:_private",
     "toy:hidden",
     "toy:Hinted",

@@ -38,6 +38,11 @@ def test_patching_after_compilation_warns(seen):
     assert "compiled before now" in " ".join(seen["on"]["status"]["test.doubled"]["warnings"])
 
 
+def test_a_worker_knows_its_rank_and_warns_of_an_explicit_cache_folder(seen):
+    assert seen["worker"]["rank"] == 0
+    assert "/my/cache, which bypasses the cache key" in seen["worker"]["warnings"][0]
+
+
 def test_even_the_kill_switch_is_forwarded_to_ray(seen):
     assert {"VCOMPAT_DISABLE", "VCOMPAT_PACKS"} <= set(seen["forwarded"])
 

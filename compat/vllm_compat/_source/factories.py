@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from vllm_compat._source import Codebase, Definition, Module
 from vllm_compat._source.classes import Classes
+from vllm_compat._source.lookup import Definition
+from vllm_compat._source.modules import Module
 from vllm_compat._source.scopes import dotted
 
 
 class FactoryClasses(Classes):
     """Reads ``A, B = make(...)`` as the classes that `make` derives them from."""
-
-    def __init__(self, code: Codebase) -> None:
-        super().__init__(code.evaluate, code._follow)
-        self._code = code
 
     def bases(self, cls: Definition) -> list[Definition]:
         found = super().bases(cls)
@@ -25,7 +22,7 @@ class FactoryClasses(Classes):
         return found
 
     def _only(self, module: Module, node: ast.expr, line: int | None) -> Definition | None:
-        found = self._code.evaluate(module, node, line).definitions
+        found = self._evaluate(module, node, line, None).definitions
         return found[0] if len(found) == 1 else None
 
     def _made(self, module: Module, written: ast.expr, line: int) -> Definition | None:
