@@ -10,14 +10,11 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
+
+from benches._cost import GRIFFE, measure
 
 ENV = "dev"
-_GRIFFE = (
-    "import griffe, sys; griffe.load('vllm', search_paths=sys.argv[1:], allow_inspection=False)"
-)
 _COLD = """
 import sys
 from vllm_compat._static.sources import open_source
@@ -28,27 +25,6 @@ _PATCH = """
 p{n} = Patch("p{n}", why="To be timed.", remove_when=exists("{target}_fixed"))
 p{n}.replace("{target}", lambda {names}: None)
 """
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    megabytes: float
-
-
-def _measure(*words: str, cwd: str | None = None, repeats: int = 1) -> Cost:
-    """The quickest of some fresh processes, start-up included."""
-    costs = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, *words], cwd=cwd, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode:
-            raise SystemExit(f"{' '.join(words)} exited with {child.returncode}")
-        megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-        costs.append(Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, megabytes))
-    return min(costs)
 
 
 def _patches(root: Path, count: int) -> list[str]:
@@ -82,11 +58,11 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     pinned = load_matrix().pinned
     root, check = open_source(pinned).root, ("-m", "vllm_compat", "check")
-    _measure(*check, "--matrix")  # Fills the cache.
+    measure(*check, "--matrix")  # Fills the cache.
     costs = {
-        "griffe": _measure("-c", _GRIFFE, str(root)),
-        "one release": _measure(*check, "--vllm", pinned, repeats=3),
-        "matrix": _measure(*check, "--matrix"),
+        "griffe": measure("-c", GRIFFE, str(root)),
+        "one release": measure(*check, "--vllm", pinned, repeats=3),
+        "matrix": measure(*check, "--matrix"),
     }
     with tempfile.TemporaryDirectory() as folder:
         patches = _patches(root, 200)
@@ -94,7 +70,7 @@ def main(argv: list[str]) -> int:
             text = "from vllm_compat import Patch, exists\n" + "".join(patches[:count])
             Path(folder, f"pack_{count}.py").write_text(text)
             words = (*check, "--vllm", pinned, "--pack", f"pack_{count}")
-            costs[f"{count} patches"] = _measure(*words, cwd=folder, repeats=2)
+            costs[f"{count} patches"] = measure(*words, cwd=folder, repeats=2)
         env = {**os.environ, "VCOMPAT_CACHE": folder}
         moved = float(subprocess.check_output([sys.executable, "-c", _COLD, pinned], env=env))
 

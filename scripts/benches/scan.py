@@ -7,7 +7,7 @@ import json
 import tempfile
 from pathlib import Path
 
-from benches.check import _GRIFFE, _measure
+from benches._cost import GRIFFE, measure
 
 ENV = "dev"
 _PACKAGE = "vllm_ascend"
@@ -34,15 +34,15 @@ def main(argv: list[str]) -> int:
     pinned = load_matrix().pinned
     plugin = open_source(args.plugin, dist="vllm-ascend").root
     open_source(args.base)  # Fills the cache.
-    costs = {"griffe": _measure("-c", _GRIFFE, str(open_source(pinned).root))}
+    costs = {"griffe": measure("-c", GRIFFE, str(open_source(pinned).root))}
     with tempfile.TemporaryDirectory() as folder:
         # With its findings accepted, a scan that works exits with 0.
         options = "--base", args.base, "--vllm", pinned, "--write-baseline", f"{folder}/known.json"
         scan = "-m", "vllm_compat", "scan", "--json", *options
-        costs["scan"] = _measure(*scan, str(plugin))
+        costs["scan"] = measure(*scan, str(plugin))
         for number in range(_COPIES):
             _copy(plugin, Path(folder), f"copy_{number}")
-        costs["10x the files"] = _measure(*scan, folder)
+        costs["10x the files"] = measure(*scan, folder)
 
     once, tenfold = costs["scan"], costs["10x the files"]
     results = {
