@@ -43,6 +43,8 @@ def judge_site(site: Site, index: int, now: Release, base: Release) -> Cell:
     is_absent = cell.verdict in (Verdict.MISSING, Verdict.ADDS)
     if not site.passes_guard(index):
         cell.off = "the plugin's version guard turns it off"
+    elif site.diverted & exact(index):
+        cell.off = "the plugin falls back to another package"
     elif site.runs(index):
         if cell.verdict is Verdict.MISSING:
             cell.silent = _silence(site, index, now)

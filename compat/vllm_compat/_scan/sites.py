@@ -42,6 +42,8 @@ class Site:
     #: The target on each release. It differs where the plugin falls back to another name.
     targets: list[str] = field(default_factory=list)
     value: Value = ()
+    #: The worlds in which the plugin patches another package in its place.
+    diverted: int = 0
     #: The worlds in which the site is reached.
     worlds: int = 0
     #: The worlds in which a missing target raises, because it is read and nothing catches that.
@@ -64,13 +66,14 @@ class Site:
 class _Choice(NamedTuple):
     targets: list[str]
     worlds: int
+    diverted: int = 0
 
 
 def find_sites(log: Log, reach: dict[ast.AST, int], releases: Sequence[Release]) -> list[Site]:
     """The sites in file order. The first release is the base."""
     sites: dict[tuple[Place, str], Site] = {}
     for write in log.writes:
-        for targets, worlds in _choices(write, len(releases)):
+        for targets, worlds, diverted in _choices(write, len(releases)):
             target = targets[0]
             if _is_bookkeeping(write, target, releases) or not _is_patch(write, target, releases):
                 continue
@@ -78,6 +81,7 @@ def find_sites(log: Log, reach: dict[ast.AST, int], releases: Sequence[Release])
             site = sites.setdefault((write.place, target), new)
             worlds &= reach[write.unit]
             site.worlds |= worlds
+            site.diverted |= diverted
             site.value = join(site.value, only(write.value, write.worlds))
             if write.idiom in _CHECKED_IDIOMS and not write.caught:
                 site.raising |= worlds
@@ -90,6 +94,13 @@ def find_sites(log: Log, reach: dict[ast.AST, int], releases: Sequence[Release])
                 site.keys.append(write.key)
     counts = Counter(site.target for site in sites.values())
     kept = [s for s in sites.values() if not _restores(s, counts[s.target] > 1, releases[0])]
+    # A table that the plugin itself hangs on one of vLLM's objects is its own state.
+    own = {name for w in log.writes if w.idiom != "table" for name, _ in w.targets}
+    kept = [
+        s
+        for s in kept
+        if s.idiom != "table" or s.target not in own or not _is_new(s.target, releases)
+    ]
     found = [*_merge_sweeps(kept), *_unresolved(log.writes, reach)]
     _follow_copies(found)
     return sorted(found, key=lambda site: site.place)
@@ -102,11 +113,15 @@ def _choices(write: Write, count: int) -> Iterator[_Choice]:
         live = {name for names in taken for name in names}
         yield from (_Choice([n] * count, where) for n, where in write.targets if n in live)
     elif write.targets:
-        first = next((names[0] for names in taken if names), write.targets[0][0])
+        options = [*(names[0] for names in taken if names), *(name for name, _ in write.targets)]
+        first = next(filter(in_vllm, options), options[0])
         worlds = 0
         for _, where in write.targets:
             worlds |= where
-        yield _Choice([names[0] if names else first for names in taken], worlds)
+        targets = [names[0] if names else first for names in taken]
+        diverted = sum(exact(i) for i, n in enumerate(targets) if in_vllm(n) != in_vllm(first))
+        targets = [first if diverted & exact(i) else n for i, n in enumerate(targets)]
+        yield _Choice(targets, worlds & ~diverted, diverted)
 
 
 def _is_bookkeeping(write: Write, target: str, releases: Sequence[Release]) -> bool:

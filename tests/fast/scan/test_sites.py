@@ -35,6 +35,11 @@ DIRECT = {
     "vars": ("vars(ops).update(same=new)", SAME),
     "__globals__": ("ops.edited.__globals__['same'] = new", SAME),
     "__code__": ("ops.same.__code__ = new.__code__", SAME),
+    "enum member": ("import aenum\naenum.extend_enum(core.Pool, 'A', 1)", "vllm.core.Pool.A"),
+    "validator": (
+        "Scheduler.__pydantic_decorators__.model_validators['schedule'].func = new",
+        SCHEDULE,
+    ),
     "del": ("del ops.same", SAME),
     "module swap": ("sys.modules['vllm.ops'] = types.ModuleType('x')", "vllm.ops"),
     "table": ("ops.TABLE['b'] = 2", "vllm.ops.TABLE"),
@@ -275,6 +280,7 @@ NOT_PATCHES = [
     "import os\nos.environ['A'] = '1'\nsys.path.append('x')",
     "def f(param):\n    param.weight_loader = new",
     "Scheduler._acme_patched = True\nScheduler._original_schedule = Scheduler.schedule",
+    "Scheduler._acme_seen = {}\nScheduler._acme_seen['a'] = new",
     "'vllm.ops.same = new'  # vllm.ops.same = new",
 ]
 
@@ -332,9 +338,27 @@ def test_a_loop_gives_a_site_for_each_entry():
     assert found == [(8, SAME), (9, "vllm.ops.edited")]
 
 
+@pytest.mark.parametrize("pick", ["home, name = ROWS[key]", "row = ROWS[key]; home, name = row"])
+def test_the_rows_of_a_table_are_not_mixed(pick):
+    code = f"""
+        import importlib
+        ROWS = dict(a=("core", "Pool"), b=("legacy", "Runner"))
+        def install(key):
+            {pick}
+            getattr(importlib.import_module("vllm." + home), name).run = lambda self: 1
+    """
+    targets = [site["target"] for site in report(code).sites]
+    assert targets == ["vllm.core.Pool.run", "vllm.legacy.Runner.run"]
+
+
 def test_putting_the_original_back_is_no_second_site():
     code = "old = ops.same\nops.same = new\ndef undo():\n    ops.same = old"
     assert [site["line"] for site in report(PRELUDE + code).sites] == [8]
+
+
+def test_a_finally_clause_that_undoes_a_swap_is_no_second_site():
+    code = "def f(x):\n ops.same = new\n try: yield\n finally:\n  ops.same = x\n  ops.edited = x"
+    assert [site["line"] for site in report(PRELUDE + code).sites] == [8, 12]
 
 
 def test_a_name_that_the_plugin_reexports():

@@ -170,6 +170,19 @@ def test_a_fallback_import_is_one_site_that_moves():
     ]
 
 
+def test_a_fallback_to_another_package_is_a_loss_that_does_not_fail():
+    code = """
+        try:
+            from vllm.legacy import Runner
+        except ImportError:
+            from vllm_legacy import Runner
+        Runner.run = lambda self: 2
+    """
+    found = report(code)
+    assert [(s["verdicts"]["new"], s["active"]["new"]) for s in found.sites] == [("missing", False)]
+    assert found.code == 0
+
+
 def test_a_fallback_branch_is_not_a_loss():
     code = "S = core.Scheduler\nif hasattr(S, 'old_name'):\n S.old_name = 1\nelse:\n S.new_name = 1"
     found = report(PRELUDE + code)

@@ -62,6 +62,9 @@ class Frame:
     #: The class whose body or method this is.
     cls: Class | None = field(default=None, repr=False)
     handlers: tuple[Handler, ...] = ()
+    #: The code is being traced once for each row of a table. Nesting that would multiply the work.
+    is_on_row: bool = False
+    is_in_finally: bool = False
     loops: list[Loop] = field(default_factory=list)
     returns: list[Value] = field(default_factory=list, repr=False)
     yields: list[Value] = field(default_factory=list, repr=False)

@@ -150,6 +150,8 @@ def attribute(frame: Frame, atom: Atom, name: str) -> Value:
 def _of_ref(frame: Frame, dotted: str, name: str) -> Value:
     if name in _FIELD_TABLES:
         return one(View(Ref(dotted), "field"))
+    if dotted.endswith(".__pydantic_decorators__"):  # Its tables of validators, by method name.
+        return one(View(Ref(dotted.rpartition(".")[0]), "field"))
     if name == "__name__":
         return const(dotted.rpartition(".")[2]) if dotted[-1:].isalnum() else UNKNOWN
     if name == "__module__":

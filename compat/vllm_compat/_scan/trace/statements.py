@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 
 from vllm_compat._scan.files import Place
@@ -10,8 +11,10 @@ from vllm_compat._scan.trace import calls, objects, writes
 from vllm_compat._scan.trace.expressions import assign, combine, evaluate
 from vllm_compat._scan.trace.frame import Frame, Handler, Loop, State
 from vllm_compat._scan.trace.values import (
+    OPAQUE,
     UNKNOWN,
     Class,
+    Function,
     Instance,
     Module,
     Ref,
@@ -29,25 +32,54 @@ from vllm_compat._scan.trace.values import (
 from vllm_compat._scan.trace.worlds import ELSEWHERE
 
 _CATCH_ALL = {"Exception", "BaseException"}
+_LOOKS_UP = re.compile(r"import_module|__import__|sys\.modules|\bsetattr\(")
 _MAX_COUNT = 12
 _TRY = (ast.Try, getattr(ast, "TryStar", ast.Try))
 
 
 def execute(frame: Frame, body: Sequence[ast.stmt]) -> None:
-    for node in body:
+    for index, node in enumerate(body):
         if not frame.worlds:
             return
         frame.line = node.lineno
         frame.program.spend()
-        _statement(frame, node)
+        if not isinstance(node, ast.Assign):
+            _statement(frame, node)
+            continue
+        value = evaluate(frame, node.value)
+        if _are_rows(frame, value):
+            _each_row(frame, node, value, body[index + 1 :])
+            return
+        for target in node.targets:
+            assign(frame, target, value)
+
+
+def _are_rows(frame: Frame, value: Value) -> bool:
+    """Whether this is any one of a table's rows of names, in a function that looks names up."""
+    if len(value) < 2 or frame.is_on_row or not isinstance(frame.node, ast.FunctionDef):
+        return False
+    tables = (objects.table_of(frame, atom) for atom in atoms_of(value))
+    rows = [t for t in tables if t and len(t.entries) > 1 and not is_dull(one(t))]
+    return len(rows) > 1 and frame.program.guide.matches(Function(frame.node, frame), _LOOKS_UP)
+
+
+def _each_row(frame: Frame, node: ast.Assign, rows: Value, rest: Sequence[ast.stmt]) -> None:
+    """Trace on with one row at a time, so that one's module is not paired with another's class."""
+    start, ends = frame.state(), []
+    frame.is_on_row = True
+    for row, where in (*rows, (OPAQUE, ~cover(rows))):
+        frame.branch(start, start.worlds & where)
+        frame.line = node.lineno
+        for target in node.targets if frame.worlds else ():
+            assign(frame, target, one(row))
+        execute(frame, rest)
+        ends.append(frame.state())
+    frame.is_on_row = False
+    frame.merge(ends)
 
 
 def _statement(frame: Frame, node: ast.stmt) -> None:
     match node:
-        case ast.Assign(targets, source):
-            value = evaluate(frame, source)
-            for target in targets:
-                assign(frame, target, value)
         case ast.Expr(source):
             evaluate(frame, source)
         case ast.If(test, body, orelse):
@@ -176,7 +208,9 @@ def _try(frame: Frame, node: ast.Try) -> None:
         ends.append(frame.state())
     frame.merge(ends)
     going, frame.worlds = frame.worlds, start
+    outer, frame.is_in_finally = frame.is_in_finally, True
     execute(frame, node.finalbody)
+    frame.is_in_finally = outer
     frame.worlds &= going
 
 

@@ -158,12 +158,22 @@ def _swap_module(frame: Frame, names: Value, value: Value, node: ast.expr | None
     _log(frame, found, value, node)
 
 
+def _undoes(frame: Frame, targets: list[tuple[str, int]], value: Value) -> bool:
+    """Whether this clean-up puts a value back where the same function has just set another."""
+    if any(isinstance(atom, Function | Class) for atom in atoms_of(value)):
+        return False
+    earlier = {t for w in frame.program.log.writes if w.unit is frame.unit for t, _ in w.targets}
+    return any(dotted in earlier for dotted, _ in targets)
+
+
 def _log(
     frame: Frame, found: _Targets, value: Value, node: ast.expr | None, key: str | None = None
 ) -> None:
     for (place, idiom), targets in found.items():
         stack = tuple(caller.place for caller in frame.stack())
         known = [(dotted, where) for dotted, where in targets if dotted]
+        if frame.is_in_finally and _undoes(frame, known, value):
+            continue
         caught = any(handler.attributes for handler in frame.handlers)
         frame.program.log.writes.append(
             Write(place, stack, frame.unit, frame.worlds, idiom, known, value, node, key, caught)

@@ -31,6 +31,11 @@ def _setattr(c: Call) -> Value:
     return c.set(c.arg(0), c.arg(1), c.arg(2), "setattr")
 
 
+@models("aenum.extend_enum")
+def _extend_enum(c: Call) -> Value:
+    return c.set(c.arg(0, "enumeration"), c.arg(1, "name"), c.arg(2), "setattr")
+
+
 @models("delattr")
 def _delattr(c: Call) -> Value:
     return c.set(c.arg(0), c.arg(1), writes.DELETED, "setattr")
