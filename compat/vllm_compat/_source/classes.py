@@ -36,7 +36,7 @@ class Classes:
 
     def __init__(
         self,
-        evaluate: Callable[[Module, ast.expr, int, Definition | None], Lookup],
+        evaluate: Callable[[Module, ast.expr, int | None, Definition | None], Lookup],
         follow: Callable[[Module, Target, Slot, Definition | None], Lookup],
     ) -> None:
         self._evaluate, self._follow = evaluate, follow
