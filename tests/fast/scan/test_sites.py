@@ -351,6 +351,34 @@ def test_the_rows_of_a_table_are_not_mixed(pick):
     assert targets == ["vllm.core.Pool.run", "vllm.legacy.Runner.run"]
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for name in dir(self):\n   if name.startswith('patch_'): getattr(self, name)(ops)",
+        "for name, step in inspect.getmembers(self):\n   if name[:6] == 'patch_': step(ops)",
+    ],
+)
+def test_methods_that_are_found_by_reflection(loop):
+    code = (
+        "import inspect\nclass Base:\n def patch_a(self, module): module.same = new\n"
+        "class Mine(Base):\n def patch_b(self, module): module.edited = new\n"
+        f" def apply(self):\n  {loop}"
+    )
+    assert [site["target"] for site in report(PRELUDE + code).sites] == [SAME, "vllm.ops.edited"]
+
+
+def test_a_test_on_a_row_picks_one_side():
+    code = """
+        for kind, name in ("function", "same"), ("method", "schedule"):
+            if kind == "function":
+                setattr(ops, name, new)
+            else:
+                setattr(Scheduler, name, new)
+    """
+    sites = report(PRELUDE + textwrap.dedent(code)).sites
+    assert [site["target"] for site in sites] == [SAME, SCHEDULE]
+
+
 def test_putting_the_original_back_is_no_second_site():
     code = "old = ops.same\nops.same = new\ndef undo():\n    ops.same = old"
     assert [site["line"] for site in report(PRELUDE + code).sites] == [8]
@@ -379,3 +407,19 @@ def test_cycles_and_explosions_end():
         "c.py": f"{doubling}import vllm.ops\nvllm.ops.same = x",
     }
     assert [site["target"] for site in report(files).sites] == [SAME]
+
+
+@pytest.mark.parametrize(
+    "step", ["a = dict(a if input() else b); b = dict(a)", "a = b; b = [a, a]"]
+)
+def test_copying_a_table_again_and_again_stays_small(step):
+    code = PRELUDE + "a = b = {input(): input(), 'k': ops}\n" + f"{step}\n" * 60 + "ops.same = a"
+    found = report(code)
+    assert ([site["target"] for site in found.sites], found.warnings) == ([SAME], [])
+
+
+def test_tables_past_the_limit_are_reported_and_the_scan_goes_on():
+    growth = "  a = a + b\n  if input(): b = a\n" * 60
+    found = report(f"{PRELUDE}def f():\n  a = b = [ops]\n{growth}def g():\n  ops.same = new")
+    assert [site["target"] for site in found.sites] == [SAME]
+    assert "too long to follow" in found.warnings[0]["message"]

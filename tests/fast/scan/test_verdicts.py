@@ -148,6 +148,48 @@ def test_a_guard_on_something_else_excuses_nothing():
     assert report(GUARD_PRELUDE + code).code == 1
 
 
+ENVS = """
+    import os, typing
+    from typing import TYPE_CHECKING
+    if TYPE_CHECKING:
+        MODE: str = ""
+        ENABLED: bool = False
+    if typing.TYPE_CHECKING:
+        LEVEL: int = 0
+    def __getattr__(name):
+        return os.environ[name]
+"""
+
+
+@pytest.mark.parametrize("guard", ["'npu' in envs.MODE", "envs.ENABLED", "envs.LEVEL > 0"])
+def test_the_declared_default_of_a_setting_excuses_nothing(guard):
+    code = f"from vllm import ops\nfrom acme import envs\nif {guard}:\n    ops.dropped = print"
+    found = report({"envs.py": ENVS, "patch.py": code})
+    assert (kinds(found), found.code) == (["no-op"], 1)
+
+
+def test_a_module_that_its_package_imports_lazily_is_not_off():
+    package = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from .patch import ops"
+    found = report(
+        {"__init__.py": package, "patch.py": "from vllm import ops\nops.dropped = print"}
+    )
+    assert (kinds(found), found.code) == (["no-op"], 1)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "if False:\n    ops.dropped = print",
+        "MODE = 'a'\nif MODE == 'b':\n    ops.dropped = print",
+        "HOOK = None\ndef go():\n    if HOOK is None:\n        return\n    ops.dropped = print",
+    ],
+)
+def test_a_site_that_a_constant_switches_off_is_still_listed(code):
+    found = report(GUARD_PRELUDE + code)
+    assert [(s["verdicts"]["new"], s["active"]["new"]) for s in found.sites] == [("missing", False)]
+    assert found.code == 0
+
+
 def test_each_release_gets_the_replacement_that_its_guard_picks():
     code = "if version_is('1.0.0'):\n    def f(x): ...\nelse:\n    def f(x, fast): ...\n"
     found = report(f"{GUARD_PRELUDE}{code}ops.widened = f")

@@ -13,6 +13,7 @@ from vllm_compat._scan.trace.values import (
     Atom,
     Class,
     Const,
+    Table,
     Value,
     cover,
     each,
@@ -92,6 +93,7 @@ class Frame:
             frame = frame.caller
 
     def bind(self, name: str, value: Value) -> None:
+        self.program.spend(sum(len(atom.entries) for atom, _ in value if isinstance(atom, Table)))
         if name in self.globals and self.outer:
             shared = self.module.names
             shared[name] = join(shared.get(name, ()), only(value, self.worlds))

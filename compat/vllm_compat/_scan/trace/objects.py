@@ -272,6 +272,7 @@ def members(frame: Frame, owner: Atom) -> Table | None:
 def table_of(frame: Frame, atom: Atom) -> Table | None:
     match atom:
         case Table():
+            frame.program.spend(len(atom.entries))
             return atom
         case View(owner, "__dict__"):
             return members(frame, owner)

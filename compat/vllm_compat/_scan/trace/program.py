@@ -34,7 +34,7 @@ from vllm_compat._scan.trace.values import (
 )
 from vllm_compat._scan.trace.worlds import Worlds, by_version, exact, in_vllm
 
-#: For one module or function, with the calls that it makes.
+#: Statements and table entries, for one module or function with the calls that it makes.
 MAX_STEPS = 300_000
 _MAX_CLOSURES = 200
 _GLOBAL = re.compile(r"\s*global\s+([\w, ]+)")
@@ -227,8 +227,8 @@ class Program:
 
     # Limits
 
-    def spend(self) -> None:
-        self._steps += 1
+    def spend(self, steps: int = 1) -> None:
+        self._steps += steps
         if self._steps > MAX_STEPS:
             raise _TooLong
 

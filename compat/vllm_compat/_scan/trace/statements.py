@@ -29,7 +29,7 @@ from vllm_compat._scan.trace.values import (
     only,
     sequence,
 )
-from vllm_compat._scan.trace.worlds import ELSEWHERE
+from vllm_compat._scan.trace.worlds import ELSEWHERE, EVERYWHERE
 
 _CATCH_ALL = {"Exception", "BaseException"}
 _LOOKS_UP = re.compile(r"import_module|__import__|sys\.modules|\bsetattr\(")
@@ -83,7 +83,7 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
         case ast.Expr(source):
             evaluate(frame, source)
         case ast.If(test, body, orelse):
-            true, false = objects.truth(frame, evaluate(frame, test))
+            true, false = _sides(frame, test)
             _branches(frame, [(true, body), (false, orelse)])
         case ast.Return(source):
             frame.returns.append(only(evaluate(frame, source), frame.worlds))
@@ -123,6 +123,25 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
             _branches(frame, [(frame.worlds, body) for body in (*(c.body for c in cases), [])])
         case _ if isinstance(node, _TRY):
             _try(frame, node)  # type: ignore[arg-type, unused-ignore]
+
+
+def _sides(frame: Frame, test: ast.expr) -> tuple[int, int]:
+    """The worlds in which to trace each side of an ``if``."""
+    if (getattr(test, "id", None) or getattr(test, "attr", None)) == "TYPE_CHECKING":
+        return 0, EVERYWHERE  # An envs module declares defaults there, and reads the real values.
+    true, false = objects.truth(frame, evaluate(frame, test))
+    # A site that the plugin's own constants switch off is still listed. Where the values come from
+    # arguments or a table's rows, though, the other side would pair the wrong names.
+    if frame.caller or frame.loops or frame.is_on_row or not _reads_only_globals(frame, test):
+        return true, false
+    return true | ELSEWHERE, false | ELSEWHERE
+
+
+def _reads_only_globals(frame: Frame, test: ast.expr) -> bool:
+    names = {node.id for node in ast.walk(test) if isinstance(node, ast.Name)}
+    while frame.outer and names.isdisjoint(frame.names):
+        frame = frame.outer
+    return frame.outer is None
 
 
 def _branches(frame: Frame, branches: list[tuple[int, list[ast.stmt]]]) -> None:

@@ -114,6 +114,12 @@ class Table:
     open: bool = False
     _named: dict[str, int] = field(default_factory=dict, init=False, repr=False)
 
+    def __post_init__(self) -> None:
+        # Copying a value's alternatives into one table multiplies its size each time.
+        if len(self.entries) > MAX_ENTRIES:
+            *self.entries, last = self.entries[: MAX_ENTRIES + 1]
+            self.add(*last)
+
     def add(self, key: Value | None, value: Value) -> None:
         name = text_of(key[0][0]) if key and len(key) == 1 else None
         if name and (index := self._named.setdefault(name, len(self.entries))) < len(self.entries):
@@ -219,13 +225,16 @@ def text_of(atom: Atom) -> str | None:
     return atom.value if isinstance(atom, Const) and isinstance(atom.value, str) else None
 
 
-def is_dull(value: Value, depth: int = 0) -> bool:
+def is_dull(value: Value, depth: int = 0, seen: set[tuple[Table, int]] | None = None) -> bool:
     """Whether this is data that names nothing. Most of a plugin's tables hold only such."""
     for atom, _ in value:
         if isinstance(atom, Table):
-            parts = (part for entry in atom.entries for part in entry if part)
-            if depth < 3 and not all(is_dull(part, depth + 1) for part in parts):
-                return False
+            seen = set() if seen is None else seen
+            if depth < 3 and (atom, depth) not in seen:
+                seen.add((atom, depth))
+                parts = (part for entry in atom.entries for part in entry if part)
+                if not all(is_dull(part, depth + 1, seen) for part in parts):
+                    return False
         elif isinstance(atom, Instance):
             if atom.is_traced:
                 return False

@@ -34,6 +34,7 @@ from vllm_compat._scan.trace.values import (
     each,
     fold,
     handed_over,
+    is_dull,
     join,
     one,
     sequence,
@@ -98,7 +99,13 @@ def _collect(c: Call) -> Value:
 
 @models("dict", "collections.OrderedDict")
 def _dict(c: Call) -> Value:
-    return one(Table("dict", pairs_of(c)))
+    table = Table("dict", [])
+    for key, value in pairs_of(c):
+        if is_dull(key or ()) and is_dull(value):
+            table.open = True
+        else:
+            table.add(key, value)
+    return one(table)
 
 
 @models("collections.defaultdict")

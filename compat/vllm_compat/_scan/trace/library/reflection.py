@@ -22,6 +22,7 @@ from vllm_compat._scan.trace.values import (
     Atom,
     Class,
     Const,
+    Entry,
     Function,
     Instance,
     Module,
@@ -138,14 +139,25 @@ def _globals(c: Call) -> Value:
     return one(View(Module(c.frame.file.module), "__dict__"))
 
 
+def _attributes(c: Call, atom: Atom) -> Atom:
+    """What ``dir`` lists. Unlike ``vars``, it has what an object gets from its classes."""
+    cls = atom.cls if isinstance(atom, Instance) else atom
+    if not isinstance(cls, Class):
+        return View(atom, "__dict__")
+    tables = filter(None, (objects.members(c.frame, base) for base in reversed(cls.lineage())))
+    keys = {text_of(key[0][0]): key for table in tables for key, _ in table.entries if key}
+    entries = [Entry(k, objects.attribute(c.frame, atom, n)) for n, k in keys.items() if n]
+    return Table("dict", entries)
+
+
 @models("dir")
 def _dir(c: Call) -> Value:
-    return each(c.arg(0), lambda atom: read(c, View(atom, "__dict__"), "keys"))
+    return each(c.arg(0), lambda atom: read(c, _attributes(c, atom), "keys"))
 
 
 @models("inspect.getmembers")
 def _getmembers(c: Call) -> Value:
-    return each(c.arg(0), lambda atom: read(c, View(atom, "__dict__"), "items"))
+    return each(c.arg(0), lambda atom: read(c, _attributes(c, atom), "items"))
 
 
 @models("type")
