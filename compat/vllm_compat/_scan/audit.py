@@ -10,7 +10,7 @@ from itertools import permutations
 
 from vllm_compat._declare.target import Target
 from vllm_compat._scan.files import File, Place, Plugin
-from vllm_compat._scan.judge import Cell, judge_site
+from vllm_compat._scan.judge import Cell, judge_lost, judge_site
 from vllm_compat._scan.release import Release
 from vllm_compat._scan.replacement import Style, installed, style_of
 from vllm_compat._scan.sites import Site, find_sites
@@ -75,6 +75,7 @@ def audit(label: str, plugin: Plugin, base_source: Source, sources: Sequence[Sou
             now.forget()
     for row in rows:
         row.cells = {name: row.cells[name] for name in wanted}
+        judge_lost(row.site, row.cells, releases)
         if any(cell.verdict is Verdict.BODY for cell in row.cells.values()):
             row.style = style_of(row.site, base)
     return result

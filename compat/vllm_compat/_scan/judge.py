@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from vllm_compat._declare.target import Target
@@ -11,7 +12,10 @@ from vllm_compat._scan.sites import Site
 from vllm_compat._scan.trace.worlds import exact, in_vllm
 from vllm_compat._source import canonical
 from vllm_compat._static.definitions import diff, judge_definition
+from vllm_compat._static.sources.source import parse_version
 from vllm_compat._static.verdicts import OK, Judgement, Verdict, combined
+
+_UNREAD = "the assignment still succeeds, and nothing reads the name"
 
 
 @dataclass
@@ -51,12 +55,35 @@ def judge_site(site: Site, index: int, now: Release, base: Release) -> Cell:
     elif is_absent and (site.runs(0) or cell.verdict is Verdict.ADDS):
         cell.silent = "a hasattr guard or an except clause skips it without a word"
     else:
-        cell.off = "a feature test turns it off"
+        cell.off = "a feature test or a constant turns it off"
     if cell.verdict is Verdict.BODY:
         cell.fingerprint = now.code.fingerprint(now.target(site.targets[index])) or ""
     if cell.verdict in (Verdict.OK, Verdict.BODY) and not cell.off and _rebinds(site):
         cell.stale = _stale_importers(now, now.split(site.targets[index]))
     return cell
+
+
+def judge_lost(site: Site, cells: dict[str, Cell], releases: Sequence[Release]) -> None:
+    """A site that is off on the base was written for a later release, and may outlive its target.
+
+    The base alone would take it for an addition. The first release is the base.
+    """
+    if not site.is_resolved or site.runs(0):
+        return
+    running = [
+        (version, release.label, index)
+        for index, release in enumerate(releases)
+        if site.runs(index) and (version := parse_version(release.version or ""))
+    ]
+    last_seen: dict[str, str] = {}
+    for _, label, index in sorted(running):
+        cell, name = cells[label], site.targets[index]
+        if cell.verdict in (Verdict.OK, Verdict.BODY, Verdict.SIGNATURE):
+            last_seen[name] = label
+        elif cell.verdict is Verdict.ADDS and name in last_seen:
+            detail = f"{cell.judgement.detail}, which {last_seen[name]} has"
+            cell.judgement = Judgement(Verdict.MISSING, detail)
+            cell.silent = _UNREAD
 
 
 def _silence(site: Site, index: int, now: Release) -> str:
@@ -66,7 +93,7 @@ def _silence(site: Site, index: int, now: Release) -> str:
         return "an except clause hides any error"
     owner = site.targets[index].rpartition(".")[0]
     if now.find(owner).is_defined or site.idiom == "module-swap":
-        return "the assignment still succeeds, and nothing reads the name"
+        return _UNREAD
     return ""
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from scanning import report
+from scanning import NEW, report, write
 
 PRELUDE = "import functools, sys, torch, vllm\nfrom vllm import core, engine, ops, parsers\n"
 
@@ -188,6 +188,27 @@ def test_a_site_that_a_constant_switches_off_is_still_listed(code):
     found = report(GUARD_PRELUDE + code)
     assert [(s["verdicts"]["new"], s["active"]["new"]) for s in found.sites] == [("missing", False)]
     assert found.code == 0
+
+
+@pytest.mark.parametrize("order", [("mid", "last"), ("last", "mid")])
+@pytest.mark.parametrize(
+    ("guard", "new", "last"),
+    [
+        ("not version_is('1.0.0')", "adds", "missing"),
+        ("True", "adds", "adds"),
+        ("not version_is('1.0.0') and not hasattr(ops, 'brief')", "adds", "adds"),
+    ],
+)
+def test_a_target_that_came_and_went_after_the_base_is_lost(guard, new, last, order):
+    brief = textwrap.dedent(NEW["vllm/ops.py"]) + "def brief(x): ..."
+    write(Path("mid"), NEW | {"vllm/_version.py": "__version__ = '3.0.0'", "vllm/ops.py": brief})
+    write(Path("last"), NEW | {"vllm/_version.py": "__version__ = '10.0.0'"})
+    code = f"{GUARD_PRELUDE}if {guard}:\n    ops.brief = lambda x: 1"
+    found = report(code, "--vllm", order[0], "--vllm", order[1])
+    [site] = found.sites
+    assert site["verdicts"] == {"old": "adds", "new": new, "mid": "body", "last": last}
+    assert site["details"]["last"]["silent_no_op"] is (last == "missing")
+    assert found.code == (last == "missing")
 
 
 def test_each_release_gets_the_replacement_that_its_guard_picks():
