@@ -30,6 +30,7 @@ from vllm_compat._scan.trace.values import (
     sequence,
 )
 from vllm_compat._scan.trace.worlds import ELSEWHERE, EVERYWHERE
+from vllm_compat._source.scopes import last_name
 
 _CATCH_ALL = {"Exception", "BaseException"}
 _LOOKS_UP = re.compile(r"import_module|__import__|sys\.modules|\bsetattr\(")
@@ -127,7 +128,7 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
 
 def _sides(frame: Frame, test: ast.expr) -> tuple[int, int]:
     """The worlds in which to trace each side of an ``if``."""
-    if (getattr(test, "id", None) or getattr(test, "attr", None)) == "TYPE_CHECKING":
+    if last_name(test) == "TYPE_CHECKING":
         return 0, EVERYWHERE  # An envs module declares defaults there, and reads the real values.
     true, false = objects.truth(frame, evaluate(frame, test))
     # A site that the plugin's own constants switch off is still listed. Where the values come from
