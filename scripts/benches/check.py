@@ -17,7 +17,7 @@ from benches._cost import GRIFFE, measure
 ENV = "dev"
 _COLD = """
 import sys
-from vllm_compat._static.sources import open_source
+from vllm_compat._fetch import open_source
 source = open_source(sys.argv[1])
 print(source.fetched_bytes / source.archive_bytes)
 """
@@ -50,8 +50,8 @@ def _patches(root: Path, count: int) -> list[str]:
 
 
 def main(argv: list[str]) -> int:
-    from vllm_compat._matrix import load_matrix
-    from vllm_compat._static.sources import open_source
+    from vllm_compat._fetch import open_source
+    from vllm_compat._select.matrix import load_matrix
 
     parser = argparse.ArgumentParser(prog="scripts/bench check", description=__doc__)
     parser.add_argument("--json", action="store_true")

@@ -192,7 +192,7 @@ def load_peer() -> Any:
     """vllm-ascend's `rejection_sample` from its published wheel, set up as it is without Triton."""
     import torch
 
-    from vllm_compat._static.sources import open_source
+    from vllm_compat._fetch import open_source
 
     def silent(*_: object) -> None:
         return None

@@ -23,8 +23,8 @@ def _copy(root: Path, into: Path, name: str) -> None:
 
 
 def main(argv: list[str]) -> int:
-    from vllm_compat._matrix import load_matrix
-    from vllm_compat._static.sources import open_source
+    from vllm_compat._fetch import open_source
+    from vllm_compat._select.matrix import load_matrix
 
     parser = argparse.ArgumentParser(prog="scripts/bench scan", description=__doc__)
     parser.add_argument("--json", action="store_true")

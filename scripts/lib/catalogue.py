@@ -8,9 +8,9 @@ from pathlib import Path
 
 from vllm_compat import Patch
 from vllm_compat._declare.versions import VLLM, release_of
-from vllm_compat._lock import Lock, read_lock
-from vllm_compat._matrix import Matrix, load_matrix
-from vllm_compat._packs import load_pack
+from vllm_compat._select.lock import Lock, read_lock
+from vllm_compat._select.matrix import Matrix, load_matrix
+from vllm_compat._select.packs import load_pack
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "patches.md"
 INTRODUCTION = """\

@@ -23,7 +23,7 @@ ROOT = Path(__file__).resolve().parents[2]
 _TOOLS = ("uv>=0.10", "packaging>=23", "PyYAML>=6")
 _READ_MATRIX = """
 import dataclasses, json, sys
-from vllm_compat._matrix import CompatError, load_matrix
+from vllm_compat._select.matrix import CompatError, load_matrix
 try:
     print(json.dumps(dataclasses.asdict(load_matrix())))
 except CompatError as error:

@@ -14,10 +14,10 @@ import pytest
 
 from symbol_draws import draw
 from vllm_compat._declare.versions import release_of
-from vllm_compat._lock import read_lock
-from vllm_compat._packs import load_pack
-from vllm_compat._source import Codebase, foreign
-from vllm_compat._static.sources import open_source
+from vllm_compat._fetch import open_source
+from vllm_compat._resolve import Codebase, foreign
+from vllm_compat._select.lock import read_lock
+from vllm_compat._select.packs import load_pack
 
 SEED = int(os.environ.get("AGREEMENT_SEED", "0"))
 MODULES = int(os.environ.get("AGREEMENT_MODULES", "130"))

@@ -8,8 +8,8 @@ import pytest
 from source_trees import bench, write
 from vllm_compat._cli import main
 from vllm_compat._declare.target import Target
+from vllm_compat._fetch import open_source
 from vllm_compat._static.snapshot import Snapshot
-from vllm_compat._static.sources import open_source
 
 __all__ = ["bench"]
 BUILT_IN = ["--pack", "vllm_compat_patches"]

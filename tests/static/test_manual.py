@@ -10,7 +10,7 @@ import pytest
 
 from checkout import ROOT
 from manual import EXAMPLE, PAGES, commands
-from vllm_compat._static.sources import open_source
+from vllm_compat._fetch import open_source
 
 
 def words(text):

@@ -3,9 +3,9 @@
 import pytest
 
 from vllm_compat._declare.versions import release_of
-from vllm_compat._packs import load_pack
-from vllm_compat._source import Codebase
-from vllm_compat._static.sources import open_source
+from vllm_compat._fetch import open_source
+from vllm_compat._resolve import Codebase
+from vllm_compat._select.packs import load_pack
 
 PATCHES = {patch.id: patch for patch in load_pack("vllm_compat_patches").patches}
 EXPECTED = {

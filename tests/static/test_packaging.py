@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from checkout import ROOT, script_module
-from vllm_compat._matrix import load_matrix
-from vllm_compat._packs import load_packs
+from vllm_compat._select.matrix import load_matrix
+from vllm_compat._select.packs import load_packs
 
 uv = script_module("envs").uv
 

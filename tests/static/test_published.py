@@ -2,9 +2,9 @@
 
 import argparse
 
-from vllm_compat._matrix import load_matrix
-from vllm_compat._static.matrix_update import release_from
-from vllm_compat._static.sources import open_sources
+from vllm_compat._fetch import open_sources
+from vllm_compat._fetch.matrix_update import release_from
+from vllm_compat._select.matrix import load_matrix
 
 
 def test_the_matrix_says_what_each_wheel_asks_for():

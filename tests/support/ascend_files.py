@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from importlib import invalidate_caches
 from unittest import mock
 
-from vllm_compat._static.sources import open_source
+from vllm_compat._fetch import open_source
 
 # What a module that imports torch_npu is asked for by the files under test.
 _STAND_INS = {

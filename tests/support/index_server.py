@@ -58,7 +58,7 @@ def isolate(monkeypatch, tmp_path):
     monkeypatch.setenv("UV_NO_CONFIG", "1")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("VCOMPAT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("vllm_compat._static.sources.transport.RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr("vllm_compat._fetch.transport.RETRY_PAUSES", (0, 0))
 
 
 class Index(ThreadingHTTPServer):

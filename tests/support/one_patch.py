@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import vllm_compat
-from vllm_compat._packs import load_pack
+from vllm_compat._select.packs import load_pack
 
 
 def platform_class(device_type, kind="OOT", **attributes):

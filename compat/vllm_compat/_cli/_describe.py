@@ -7,8 +7,8 @@ from typing import Any
 
 from vllm_compat import _settings
 from vllm_compat._declare.versions import VLLM, release_of
-from vllm_compat._installation import Found, installed, package_folder
-from vllm_compat._selection import OVERRIDE, Selection, Subject, is_tracked
+from vllm_compat._select.installation import InstalledVersion, installed, package_folder
+from vllm_compat._select.selection import OVERRIDE, Environment, Selection, is_tracked
 
 
 def add_release_option(parser: argparse._ActionsContainer) -> None:
@@ -17,21 +17,21 @@ def add_release_option(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def subject_for(release: str | None) -> Subject:
+def subject_for(release: str | None) -> Environment:
     if release is not None:
         release_of(release)  # Refuses what is no version.
-        return Subject(Found(release, "--vllm"))
+        return Environment(InstalledVersion(release, "--vllm"))
     found = installed(VLLM)
     # With no vLLM here, VCOMPAT_VLLM_VERSION can only be naming a release.
-    return Subject(found if found.version and package_folder(VLLM) is None else None)
+    return Environment(found if found.version and package_folder(VLLM) is None else None)
 
 
-def about_vllm(subject: Subject) -> dict[str, Any]:
+def about_vllm(subject: Environment) -> dict[str, Any]:
     found = subject.found(VLLM)
     return {"version": found.version, "source": found.source}
 
 
-def version_note(subject: Subject) -> str | None:
+def version_note(subject: Environment) -> str | None:
     found = subject.found(VLLM)
     if not found.present:
         return f"vLLM is not installed. Name a release with --vllm or {_settings.VLLM_VERSION}."

@@ -17,12 +17,12 @@ from typing import Any
 from vllm_compat import _settings
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import CannotRun, CompatError
-from vllm_compat._packs import load_pack, pack_names
 from vllm_compat._runtime import session
-from vllm_compat._runtime.entry import Entry
+from vllm_compat._runtime.entry import PatchRecord
 from vllm_compat._runtime.session import Session
+from vllm_compat._select.packs import load_pack, pack_names
 
-Report = dict[str, Any]
+JobResult = dict[str, Any]
 
 
 def _limit_to(chosen: list[str]) -> None:
@@ -48,7 +48,7 @@ def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip().rstrip(":")
 
 
-def _import_targets(entry: Entry) -> Report:
+def _import_targets(entry: PatchRecord) -> JobResult:
     """The patch's status once every target has had its chance."""
     for variant in entry.selection.variants:
         try:
@@ -60,7 +60,7 @@ def _import_targets(entry: Entry) -> Report:
     return {}
 
 
-def apply() -> Iterator[Report]:
+def apply() -> Iterator[JobResult]:
     started = _start()
     unimportable = {entry.selection.patch.id: _import_targets(entry) for entry in started.entries}
     session.start(raises=False)
@@ -79,10 +79,10 @@ def _run_probe(function: Any) -> None:
         raise AssertionError("the probe returned False")
 
 
-def probe(patch_id: str, side: str) -> Iterator[Report]:
+def probe(patch_id: str, side: str) -> Iterator[JobResult]:
     entry = next(entry for entry in _start().entries if entry.selection.patch.id == patch_id)
     _import_targets(entry)  # One that does not import here is for the probe to judge.
-    report: Report = {"status": entry.status().as_dict()}
+    report: JobResult = {"status": entry.status().as_dict()}
     if side == "patched" and entry.ended:
         yield report
         return

@@ -6,8 +6,8 @@ import argparse
 import sys
 
 from vllm_compat._cli._shared import print_json, print_table
-from vllm_compat._static.sources import cache
-from vllm_compat._static.sources.source import Progress, megabytes
+from vllm_compat._fetch import cache
+from vllm_compat._fetch.source import Progress, megabytes
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,10 @@ import argparse
 
 from vllm_compat._cli._shared import add_pack_option, packs_of, print_json
 from vllm_compat._errors import CompatError
+from vllm_compat._fetch import open_sources
 from vllm_compat._static.check import output
 from vllm_compat._static.check.columns import add_release_options, columns_of, distributions
 from vllm_compat._static.check.run import check
-from vllm_compat._static.sources import open_sources
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

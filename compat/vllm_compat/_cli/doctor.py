@@ -9,8 +9,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from vllm_compat._cli._diagnosis import examine, facts
 from vllm_compat._cli._shared import print_json, print_table, printable
-from vllm_compat._doctor import examine, facts
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from vllm_compat._cli._shared import add_pack_option, packs_of, print_json, prin
 from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._selection import select
+from vllm_compat._select.selection import select
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

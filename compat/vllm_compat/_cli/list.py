@@ -16,7 +16,7 @@ from vllm_compat._cli._describe import (
 )
 from vllm_compat._cli._shared import add_pack_option, packs_of, print_json, print_table, printable
 from vllm_compat._errors import CompatError
-from vllm_compat._selection import select
+from vllm_compat._select.selection import select
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

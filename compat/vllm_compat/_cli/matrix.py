@@ -9,9 +9,16 @@ from pathlib import Path
 import vllm_compat
 from vllm_compat._cli._shared import print_json, print_table
 from vllm_compat._errors import CompatError
-from vllm_compat._matrix import FORMAT, TIERS, Matrix, Release, default_path, load_matrix
-from vllm_compat._static.matrix_update import add_releases, release_from, untracked
-from vllm_compat._static.sources import add_source_options, open_sources, published_releases
+from vllm_compat._fetch import add_source_options, open_sources, published_releases
+from vllm_compat._fetch.matrix_update import add_releases, release_from, untracked
+from vllm_compat._select.matrix import (
+    FORMAT,
+    TIERS,
+    Matrix,
+    TrackedRelease,
+    default_path,
+    load_matrix,
+)
 
 _COLUMNS = {
     "vllm": "vLLM",
@@ -67,11 +74,11 @@ def _update(path: Path, args: argparse.Namespace) -> list[str]:
     return versions
 
 
-def _record(release: Release) -> dict[str, object]:
+def _record(release: TrackedRelease) -> dict[str, object]:
     return {key: value for key, value in asdict(release).items() if key != "lines"}
 
 
-def _print(matrix: Matrix, releases: list[Release]) -> None:
+def _print(matrix: Matrix, releases: list[TrackedRelease]) -> None:
     rows = [[getattr(release, key) or "" for key in _COLUMNS] for release in releases]
     print_table(list(_COLUMNS.values()), rows)
     print(f"\nPinned: {matrix.pinned}")

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from vllm_compat._cli._shared import print_json
 from vllm_compat._errors import CompatError
+from vllm_compat._fetch import add_source_options, open_sources
+from vllm_compat._fetch.source import parse_version
 from vllm_compat._scan import accepted, output
 from vllm_compat._scan.audit import audit
 from vllm_compat._scan.files import read_plugin
@@ -18,8 +20,6 @@ from vllm_compat._scan.page import as_html
 from vllm_compat._scan.starter import starter_pack
 from vllm_compat._static import render
 from vllm_compat._static.snapshot import without_collection
-from vllm_compat._static.sources import add_source_options, open_sources
-from vllm_compat._static.sources.source import parse_version
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from vllm_compat._cli._shared import print_json, print_table, printable
-from vllm_compat._fleet import Process, live_processes, name_of, problems
+from vllm_compat._runtime.fleet import Process, live_processes, name_of, problems
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from vllm_compat._cli._child import run_job
 from vllm_compat._cli._describe import about_vllm
 from vllm_compat._cli._shared import add_pack_option, packs_of, print_json, print_table
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._selection import Selection, Subject, select
+from vllm_compat._select.selection import Environment, Selection, select
 
 LABELS = {
     "needed": "needed and working",
@@ -41,7 +41,7 @@ def _probe(patch_id: str, side: str, args: argparse.Namespace) -> dict[str, Any]
 
 
 def _judge_obsolete(
-    selection: Selection, subject: Subject, args: argparse.Namespace
+    selection: Selection, subject: Environment, args: argparse.Namespace
 ) -> tuple[str, str]:
     patch = selection.patch
     releases = ((variant, subject.version(variant.package)) for variant in patch.variants)
@@ -55,7 +55,7 @@ def _judge_obsolete(
     return "not-needed", f"{patch.removal} (not probed)"
 
 
-def judge(selection: Selection, subject: Subject, args: argparse.Namespace) -> tuple[str, str]:
+def judge(selection: Selection, subject: Environment, args: argparse.Namespace) -> tuple[str, str]:
     patch = selection.patch
     if selection.state == "obsolete":
         return _judge_obsolete(selection, subject, args)
@@ -90,7 +90,7 @@ def judge(selection: Selection, subject: Subject, args: argparse.Namespace) -> t
 def run(args: argparse.Namespace) -> int:
     if not args.timeout > 0:
         raise CompatError("--timeout is a positive number of seconds.")
-    subject = Subject()
+    subject = Environment()
     selections = select(packs_of(args), subject)
     for pattern in args.ids:
         if not any(_settings.matches(pattern, s.patch.id) for s in selections):

@@ -10,11 +10,11 @@ from itertools import takewhile
 from types import CellType, CodeType, ModuleType
 from typing import Any
 
-from vllm_compat._runtime.kinds import Shape, is_a, is_function
+from vllm_compat._runtime.building import AttributeParts, is_a, is_function
 from vllm_compat._runtime.owners import author, module_text, root_of
 
 Namespace = dict[str, Any]
-Place = tuple[Namespace, str]
+NameRef = tuple[Namespace, str]
 _DICT = vars(ModuleType)["__dict__"].__get__
 _SHARED = (type(None), bool, int, float, complex, str, bytes, tuple, frozenset, range, ModuleType)
 
@@ -49,7 +49,7 @@ class Index:
     """Where each object is bound, so that many patches share one pass over the modules."""
 
     def __init__(self, wanted: Collection[int], since: str | None = None) -> None:
-        self._places: dict[int, list[Place]] = {key: [] for key in wanted}
+        self._places: dict[int, list[NameRef]] = {key: [] for key in wanted}
         keys = self._places.keys()
         for space in namespaces(since) if wanted else ():
             if not keys.isdisjoint(map(id, list(space.values()))):
@@ -57,12 +57,12 @@ class Index:
                     if id(value) in keys:
                         self._places[id(value)].append((space, name))
 
-    def of(self, value: object) -> list[Place]:
+    def of(self, value: object) -> list[NameRef]:
         places = self._places.get(id(value), ())
         return [(space, name) for space, name in places if space.get(name) is value]
 
 
-def importers_of_constant(module: str, name: str, value: object) -> list[Place]:
+def importers_of_constant(module: str, name: str, value: object) -> list[NameRef]:
     """A constant's identity proves nothing, so the importer's own text has to."""
     statement = re.compile(
         rf"from\s+[\w.]*\b{module.rpartition('.')[2]}\s+import\s+(\*|(\([^)]*|.*)\b{name}\b(?! as))"
@@ -96,13 +96,13 @@ def globals_reached(new: Iterable[object], upstream: str) -> set[tuple[int, str]
 
     Where one of them is the original, it is the patch's saved copy: repairing it would recurse.
     """
-    waiting = [Shape.of(value).inner for value in new]
+    waiting = [AttributeParts.of(value).inner for value in new]
     modules = {author(value) for value in waiting}
     packages = {root_of(module) for module in modules} - {upstream} | {"vllm_compat", "functools"}
     reached: set[tuple[int, str]] = set()
     seen: set[int] = set()
     while waiting:
-        value = Shape.of(waiting.pop()).inner
+        value = AttributeParts.of(waiting.pop()).inner
         if id(value) in seen or not (
             author(value) in modules or root_of(author(value)) in packages
         ):

@@ -11,11 +11,11 @@ from types import CodeType
 
 from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
-from vllm_compat._installation import package_folder
-from vllm_compat._packs import Pack, python_files
-from vllm_compat._runtime.kinds import Shape, is_a
+from vllm_compat._runtime.building import AttributeParts, is_a
 from vllm_compat._runtime.owners import root_of
-from vllm_compat._selection import Selection
+from vllm_compat._select.installation import package_folder
+from vllm_compat._select.packs import Pack, python_files
+from vllm_compat._select.selection import Selection
 
 NONE = "none"
 _LITERALS = (type(None), bool, int, float, bytes, tuple, list, dict)
@@ -80,7 +80,7 @@ class Digests:
         return self._modules[name]
 
     def _of_variant(self, variant: Variant) -> list[object]:
-        new = Shape.of(variant.implementation).inner
+        new = AttributeParts.of(variant.implementation).inner
         parts: list[object] = [variant.action, str(variant.target), str(variant.versions)]
         if is_a(new, Target):
             return [*parts, str(new), self._of_module(new.module)]

@@ -16,14 +16,14 @@ from vllm_compat import _settings
 from vllm_compat._declare.conditions import released
 from vllm_compat._declare.patch import Patch
 from vllm_compat._declare.versions import VLLM
-from vllm_compat._packs import Pack
-from vllm_compat._runtime.entry import Entry
-from vllm_compat._selection import Selection
+from vllm_compat._runtime.entry import PatchRecord
+from vllm_compat._select.packs import Pack
+from vllm_compat._select.selection import Selection
 
 if TYPE_CHECKING:
     from vllm_compat._runtime.session import Session
 
-Function = Callable[..., Any]
+AnyCallable = Callable[..., Any]
 STATUS_METHOD = "vllm_compat_status"
 _NEWEST = Version("999")
 
@@ -52,7 +52,7 @@ rpc = _hook("worker-status", "gather_status() will not work.")
 
 
 @salt.wrap("vllm.envs:compile_factors", versions=">=0.12")
-def _salted_factors(original: Function) -> Function:
+def _salted_factors(original: AnyCallable) -> AnyCallable:
     def compile_factors(*args: Any, **kwargs: Any) -> Any:
         factors, digest = original(*args, **kwargs), _salt()
         return factors if digest is None else {**factors, "VCOMPAT_PATCHES": digest}
@@ -62,7 +62,7 @@ def _salted_factors(original: Function) -> Function:
 
 @salt.wrap("vllm.envs:compute_hash", versions=">=0.11,<0.12")
 @salt.wrap("vllm.config:VllmConfig.compute_hash", versions=">=0.7,<0.11")
-def _salted_hash(original: Function) -> Function:
+def _salted_hash(original: AnyCallable) -> AnyCallable:
     def compute_hash(*args: Any, **kwargs: Any) -> Any:
         stock, digest = original(*args, **kwargs), _salt()
         if digest is None:
@@ -73,7 +73,7 @@ def _salted_hash(original: Function) -> Function:
 
 
 @ray.wrap("vllm.ray.ray_env:get_env_vars_to_copy", versions=">=0.11")
-def _with_our_settings(original: Function) -> Function:
+def _with_our_settings(original: AnyCallable) -> AnyCallable:
     def get_env_vars_to_copy(*args: Any, **kwargs: Any) -> Any:
         ours = {name for name in os.environ if name.startswith(_settings.PREFIX)}
         return original(*args, **kwargs) | ours
@@ -82,7 +82,7 @@ def _with_our_settings(original: Function) -> Function:
 
 
 @checkpoint.wrap("vllm.plugins:load_general_plugins")
-def _also_when_forked(original: Function) -> Function:
+def _also_when_forked(original: AnyCallable) -> AnyCallable:
     # vLLM calls plugins once, and a forked child inherits the flag that says so.
     def load_general_plugins(*args: Any, **kwargs: Any) -> Any:
         from vllm_compat._runtime.session import plugins_loading
@@ -95,7 +95,7 @@ def _also_when_forked(original: Function) -> Function:
 
 
 @agreement.wrap("vllm.distributed.parallel_state:init_world_group")
-def _agreeing(original: Function) -> Function:
+def _agreeing(original: AnyCallable) -> AnyCallable:
     def init_world_group(*args: Any, **kwargs: Any) -> Any:
         from vllm_compat._runtime.ranks import comparing_ranks
 
@@ -116,7 +116,7 @@ rpc.add(
 rpc.add(f"vllm.worker.worker_base:WorkerBase.{STATUS_METHOD}", _worker_status, versions="<0.11.1")
 
 
-def entries(session: Session) -> list[Entry]:
+def entries(session: Session) -> list[PatchRecord]:
     """The hooks for this release. The kill switch leaves those that carry it and report it."""
     hooks = [ray, checkpoint, rpc]
     if not _settings.kill_switch():
@@ -124,7 +124,7 @@ def entries(session: Session) -> list[Entry]:
     release = session.subject.version(VLLM) or _NEWEST
     pack = Pack(__name__, None, tuple(hooks))
     return [
-        Entry(Selection(hook, pack, "selected", "", fitting), internal=True)
+        PatchRecord(Selection(hook, pack, "selected", "", fitting), internal=True)
         for hook in hooks
         if (fitting := tuple(v for v in hook.variants if release in v.versions))
     ]

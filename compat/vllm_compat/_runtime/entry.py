@@ -10,7 +10,7 @@ from vllm_compat._declare.gates import is_importing, spec_of
 from vllm_compat._declare.patch import Variant
 from vllm_compat._runtime.owners import foreign_owner
 from vllm_compat._runtime.slot import Slot, locate, lookup
-from vllm_compat._selection import Selection, State
+from vllm_compat._select.selection import PatchState, Selection
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class PatchStatus:
     """The state of one patch in this process."""
 
     id: str
-    state: State
+    state: PatchState
     reason: str
     warnings: tuple[str, ...] = ()
     #: It was in place, and something else has since taken the symbol. The state is `superseded`.
@@ -34,7 +34,7 @@ class PatchStatus:
 class Binding:
     """One chosen variant, and the slot that it is a layer of."""
 
-    entry: Entry
+    entry: PatchRecord
     variant: Variant
     slot: Slot | None = None
     in_place: bool = False
@@ -79,12 +79,12 @@ class Binding:
 
 
 @dataclass(eq=False)
-class Entry:
+class PatchRecord:
     selection: Selection
     #: One of the runtime's own hooks into vLLM. It is not reported, and never fails a process.
     internal: bool = False
     #: The final state and its reason, once the patch is out of the running.
-    ended: tuple[State, str] | None = None
+    ended: tuple[PatchState, str] | None = None
     error: BaseException | None = None
     gate_passed: bool = False
     warnings: list[str] = field(default_factory=list)
@@ -110,7 +110,7 @@ class Entry:
         return self.ended is None or self.ended[0] in ("failed", "superseded")
 
     def status(self) -> PatchStatus:
-        def record(state: State, reason: str, **flags: bool) -> PatchStatus:
+        def record(state: PatchState, reason: str, **flags: bool) -> PatchStatus:
             patch_id = self.selection.patch.id
             return PatchStatus(patch_id, state, reason, tuple(self.warnings), **flags)
 

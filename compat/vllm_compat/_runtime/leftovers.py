@@ -11,7 +11,7 @@ from types import CellType, MethodType
 from typing import Any
 
 from vllm_compat._runtime import aliases
-from vllm_compat._runtime.kinds import BUILT, Shape, is_a, is_function
+from vllm_compat._runtime.building import BUILT, AttributeParts, is_a, is_function
 
 _MOST = 5
 
@@ -57,7 +57,7 @@ def holders(value: object, descriptor: object) -> list[str]:
     found: dict[str, None] = {}
     containers = []
     for holder in gc.get_referrers(value):
-        if id(holder) in known or is_a(holder, Shape):
+        if id(holder) in known or is_a(holder, AttributeParts):
             continue
         if is_a(holder, MethodType):
             found[f"a bound method of an existing {type(holder.__self__).__name__}"] = None

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from vllm_compat._runtime.kinds import Shape, is_a, is_function, is_ours
+from vllm_compat._runtime.building import AttributeParts, is_a, is_function, is_ours
 
 # Libraries whose decorators and classes upstream uses, often through helpers of its own.
 _LIBRARIES = {"numpy", "pydantic", "torch", "transformers", "triton", "typing_extensions"}
@@ -46,7 +46,7 @@ def author(value: Any) -> str:
 def _layers(value: Any) -> Iterator[Any]:
     """The object and those it forwards to, outermost first."""
     for _ in range(20):
-        value = Shape.of(value).inner
+        value = AttributeParts.of(value).inner
         if is_ours(value):
             return
         if root_of(type(value).__module__) in ("wrapt", "_wrappers"):

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from vllm_compat._declare.gates import is_importing
 from vllm_compat._declare.target import Target
-from vllm_compat._runtime.kinds import Refusal, Shape
+from vllm_compat._runtime.building import AttributeParts, Refusal
 from vllm_compat._runtime.owners import foreign_owner
 from vllm_compat._runtime.slot import ABSENT, Slot, locate, lookup
 
@@ -35,7 +35,7 @@ class LoadedModules:
         except Refusal:
             return _UNKNOWN
         value = next((slot.pristine for slot in self._slots if slot.installed is value), value)
-        return _UNKNOWN if foreign_owner(value, target.module) else Shape.of(value).inner
+        return _UNKNOWN if foreign_owner(value, target.module) else AttributeParts.of(value).inner
 
     def exists(self, target: Target) -> bool | None:
         value = self._original(target)

@@ -11,14 +11,14 @@ from collections.abc import Iterable, Sequence
 from vllm_compat._declare.gates import NotYet, is_importing, platform_chooser
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import PatchError
-from vllm_compat._runtime import hooks, log, vetting
-from vllm_compat._runtime.entry import Binding, Entry
-from vllm_compat._runtime.kinds import Refusal
+from vllm_compat._runtime import import_hook, log, vetting
+from vllm_compat._runtime.building import Refusal
+from vllm_compat._runtime.entry import Binding, PatchRecord
 from vllm_compat._runtime.owners import foreign_owner, root_of
 from vllm_compat._runtime.pristine import LoadedModules
 from vllm_compat._runtime.slot import Unready, locate
 from vllm_compat._runtime.stacks import LayerError, Stack, Stacks
-from vllm_compat._selection import State, Subject, conflict, failure
+from vllm_compat._select.selection import Environment, PatchState, conflict, failure
 
 _PATIENCE_SECONDS = 5.0
 
@@ -37,12 +37,14 @@ def _cause(error: BaseException) -> str:
 
 
 class Registry:
-    def __init__(self, entries: Sequence[Entry], subject: Subject, watcher: hooks.Watcher) -> None:
+    def __init__(
+        self, entries: Sequence[PatchRecord], subject: Environment, watcher: import_hook.Watcher
+    ) -> None:
         self.entries, self.subject, self._watcher = entries, subject, watcher
         self.stacks = Stacks()
         self._by_module: dict[str, list[Binding]] = defaultdict(list)
         self._deferred: set[Binding] = set()
-        self._logged: set[Entry] = set()
+        self._logged: set[PatchRecord] = set()
         #: Whether failures raise. If not, each is logged once.
         self.raises = False
         for entry in entries:
@@ -109,7 +111,7 @@ class Registry:
                     if not binding.in_place:
                         self._detach(binding)
 
-    def report(self, entries: Iterable[Entry]) -> None:
+    def report(self, entries: Iterable[PatchRecord]) -> None:
         failed = [entry for entry in dict.fromkeys(entries) if entry.has_failed]
         fatal = [entry for entry in failed if self.raises and not entry.internal]
         for entry in failed:
@@ -121,7 +123,7 @@ class Registry:
                 0
             ].error
 
-    def open_gate(self, entry: Entry) -> bool:
+    def open_gate(self, entry: PatchRecord) -> bool:
         """Decide whether a patch applies on this machine. False also while that must wait."""
         selection = entry.selection
         if entry.ended or entry.gate_passed:
@@ -151,13 +153,13 @@ class Registry:
                 self._deferred.discard(binding)
         return entry.gate_passed
 
-    def _end(self, entry: Entry, state: State, reason: str) -> None:
+    def _end(self, entry: PatchRecord, state: PatchState, reason: str) -> None:
         with self.stacks.lock:
             entry.ended = entry.ended or (state, reason)
             self._deferred.difference_update(entry.bindings)
 
     def _fail(
-        self, entry: Entry, target: Target, cause: str, error: BaseException | None = None
+        self, entry: PatchRecord, target: Target, cause: str, error: BaseException | None = None
     ) -> None:
         entry.error = entry.error or (None if isinstance(error, Refusal) else error)
         if entry.internal:
@@ -166,7 +168,7 @@ class Registry:
             reason = failure(entry.selection.patch, target, cause)
         self._end(entry, "failed", reason)
 
-    def _warn(self, entry: Entry, message: str) -> None:
+    def _warn(self, entry: PatchRecord, message: str) -> None:
         if not entry.internal and message not in entry.warnings:
             entry.warnings.append(message)
             log.warn(f"Patch {entry.selection.patch.id}: {message}.")
@@ -178,7 +180,7 @@ class Registry:
         for name in list(sys.modules):
             self._watcher.await_running(name)
         if chooser := platform_chooser():
-            hooks.after_return(chooser, self._retry_quietly)
+            import_hook.after_return(chooser, self._retry_quietly)
 
     def _retry_quietly(self) -> None:
         """Runs where nothing can be raised. A failure is raised at the next checkpoint."""
@@ -269,7 +271,7 @@ class Registry:
                 self._fail(entry, target, _cause(error), error)
         return [self.stacks.all[slot] for one in affected for slot in one.slots]
 
-    def _judge_on_live_objects(self, entry: Entry) -> None:
+    def _judge_on_live_objects(self, entry: PatchRecord) -> None:
         patch = entry.selection.patch
         if entry.selection.undecided and not entry.slots:
             upstream = LoadedModules(self.subject.version, list(self.stacks.all))

@@ -10,14 +10,14 @@ from typing import Any
 from vllm_compat import _settings
 from vllm_compat._declare.versions import VLLM
 from vllm_compat._errors import CompatError, PatchError
-from vllm_compat._installation import from_metadata
-from vllm_compat._packs import Pack, StillImporting, load_pack, pack_names, without_repeats
 from vllm_compat._runtime import engine_hooks, log, publish
 from vllm_compat._runtime.digest import NONE, Digests
-from vllm_compat._runtime.entry import Entry, PatchStatus
-from vllm_compat._runtime.hooks import Watcher
+from vllm_compat._runtime.entry import PatchRecord, PatchStatus
+from vllm_compat._runtime.import_hook import Watcher
 from vllm_compat._runtime.registry import Registry
-from vllm_compat._selection import Subject, select
+from vllm_compat._select.installation import from_metadata
+from vllm_compat._select.packs import Pack, StillImporting, load_pack, pack_names, without_repeats
+from vllm_compat._select.selection import Environment, select
 
 _SELECTING = (_settings.DISABLE, _settings.ENABLE, _settings.PACKS, _settings.VLLM_VERSION)
 
@@ -31,17 +31,17 @@ class Session:
 
     def __init__(self) -> None:
         self.configuration: tuple[str, ...] | None = _configuration()
-        self.subject = Subject()
+        self.subject = Environment()
         #: What kept patches from being selected at all, by the name it is reported under.
         self.broken: dict[str, CompatError] = {}
-        self.entries: list[Entry] = []
+        self.entries: list[PatchRecord] = []
         self.digests = Digests()
-        hooks: list[Entry] = []
+        hooks: list[PatchRecord] = []
         self.vllm: str | None = None
         try:
             self.vllm = self.subject.found(VLLM).version
             packs = self._load_packs()
-            self.entries = [Entry(selection) for selection in select(packs, self.subject)]
+            self.entries = [PatchRecord(selection) for selection in select(packs, self.subject)]
             hooks = engine_hooks.entries(self)
         except CompatError as error:
             self.broken["settings"] = error

@@ -13,8 +13,8 @@ from typing import Any
 from vllm_compat._declare.gates import is_importing_here
 from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
-from vllm_compat._runtime import guards, kinds, leftovers
-from vllm_compat._runtime.kinds import Refusal, Shape, is_a, is_function
+from vllm_compat._runtime import building, leftovers, refusals
+from vllm_compat._runtime.building import AttributeParts, Refusal, is_a, is_function
 from vllm_compat._runtime.owners import author, root_of
 
 ABSENT: Any = object()
@@ -102,7 +102,7 @@ class Slot:
         self.installed = self.pristine
         #: What this slot held since the last sweep for aliases.
         self.stale: list[Any] = []
-        self.base = Shape.of(self.pristine)
+        self.base = AttributeParts.of(self.pristine)
         inner = self.base.inner
         self._names = {key: getattr(inner, key) for key in _NAMES} if is_function(inner) else {}
         #: Whether the original is this slot's own, so that it is right to follow its aliases.
@@ -114,13 +114,15 @@ class Slot:
             qualname = f"{owner.__qualname__}.{name}" if is_a(owner, type) else name
             self._names = dict(zip(_NAMES, (home_of(owner), name, qualname), strict=True))
         if not self.is_own and is_a(owner, type) and is_function(inner):
-            self.base = Shape(kinds.inherited(owner, name, self.base), self.base.descriptor)
+            self.base = AttributeParts(
+                building.inherited(owner, name, self.base), self.base.descriptor
+            )
         self._is_renamed = False
 
     def is_intact(self) -> bool:
         return self.installed is self.pristine or lookup(self.owner, self.name)[0] is self.installed
 
-    def build(self, variant: Variant, below: Shape, *, reviewed: bool) -> Shape:
+    def build(self, variant: Variant, below: AttributeParts, *, reviewed: bool) -> AttributeParts:
         """The shape that results from putting one variant on top of `below`."""
         value, wraps = variant.implementation, variant.action == "wrap"
         if below.inner is ABSENT and variant.action != "add":
@@ -129,27 +131,29 @@ class Slot:
             value = _imported(value, as_method=is_a(self.owner, type))
         if wraps:
             value = value(below.inner)
-        new = Shape.of(value)
+        new = AttributeParts.of(value)
         if is_a(self.owner, type) and is_function(new.inner) and new.descriptor is None:
-            new = Shape(new.inner, kinds.implied_descriptor(self.name, below), new.cache)
+            new = AttributeParts(
+                new.inner, building.implied_descriptor(self.name, below), new.cache
+            )
         elif not is_a(self.owner, type) and new.descriptor is not None:
             raise Refusal(
                 f"a {type(new.descriptor).__name__} works only in a class. Give a function"
             )
-        guards.refuse_value(new.inner, below.inner)
-        inner = kinds.fitted(new.inner, below.inner, self.owner, wraps=wraps)
+        refusals.refuse_value(new.inner, below.inner)
+        inner = building.fitted(new.inner, below.inner, self.owner, wraps=wraps)
         written = new.inner if is_function(new.inner) else inner
         same_descriptor = new.descriptor is None or type(new.descriptor) is type(below.descriptor)
         if same_descriptor and (
-            problem := kinds.cannot_bind(written, below.inner, every_parameter=not reviewed)
+            problem := building.cannot_bind(written, below.inner, every_parameter=not reviewed)
         ):
             raise Refusal(problem)
-        new = Shape(inner, new.descriptor, new.cache)
+        new = AttributeParts(inner, new.descriptor, new.cache)
         if is_function(inner) and inner is not below.inner:
             self._link(inner, below.inner, wraps)
         if below.inner is ABSENT:
             return new
-        return below.holding(new) if is_function(inner) else Shape.of(value)
+        return below.holding(new) if is_function(inner) else AttributeParts.of(value)
 
     def _link(self, function: Any, below: Any, wraps: bool) -> None:
         attributes = vars(function)
@@ -163,7 +167,7 @@ class Slot:
         if stays_abstract:
             function.__isabstractmethod__ = True
 
-    def commit(self, shapes: Sequence[Shape]) -> None:
+    def commit(self, shapes: Sequence[AttributeParts]) -> None:
         """Install the top of a built stack. With no stack, restore the original."""
         value = self.pristine
         ours = self.is_intact()
@@ -179,7 +183,10 @@ class Slot:
                 setattr(self.owner, self.name, value)
             elif in_dict:
                 delattr(self.owner, self.name)
-        for cache in (Shape.of(self.pristine).cache, Shape.of(self.installed).cache):
+        for cache in (
+            AttributeParts.of(self.pristine).cache,
+            AttributeParts.of(self.installed).cache,
+        ):
             if cache is not None:
                 cache.cache_clear()
         self.stale.append(self.installed)

@@ -15,8 +15,8 @@ from typing import Any
 
 from vllm_compat._declare.target import Target
 from vllm_compat._runtime import aliases
+from vllm_compat._runtime.building import AttributeParts, is_a, is_function
 from vllm_compat._runtime.entry import Binding
-from vllm_compat._runtime.kinds import Shape, is_a, is_function
 from vllm_compat._runtime.slot import ABSENT, Slot, home_of
 
 
@@ -32,7 +32,7 @@ class Stack:
     slot: Slot
     #: The bindings that want to be here, and those that are, each with its result.
     wanted: list[Binding] = field(default_factory=list)
-    built: list[tuple[Binding, Shape]] = field(default_factory=list)
+    built: list[tuple[Binding, AttributeParts]] = field(default_factory=list)
     builders: set[int] = field(default_factory=set)
     follows_aliases: bool = False
     #: The places that were repaired, and those that held a new class or object beforehand.
@@ -95,7 +95,7 @@ class Stacks:
         slot = stack.slot
         with self.lock:
             layers, before = stack.layers(), stack.built
-        built: list[tuple[Binding, Shape]] = []
+        built: list[tuple[Binding, AttributeParts]] = []
         for old, binding in zip(before, layers, strict=False):
             if old[0] is not binding:
                 break
@@ -116,7 +116,7 @@ class Stacks:
                 except Exception as error:  # An immutable type, for one.
                     raise LayerError((layers or stack.wanted)[-1]) from error
                 stack.built = built
-                if stack.follows_aliases and is_function(Shape.of(slot.installed).inner):
+                if stack.follows_aliases and is_function(AttributeParts.of(slot.installed).inner):
                     self._by_value[id(slot.installed)] = stack
             for binding in stack.wanted:
                 if binding.slot is slot:
@@ -136,7 +136,7 @@ class Stacks:
                 for stack in followed
             )
             values = [v for stack in followed for v in (*stack.slot.stale, stack.slot.installed)]
-            is_new = is_new and all(is_function(Shape.of(value).inner) for value in values)
+            is_new = is_new and all(is_function(AttributeParts.of(value).inner) for value in values)
             wanted = {id(value) for value in values if aliases.has_identity(value)}
             index = aliases.Index(wanted, just_imported if is_new else None)
             for stack in followed:
@@ -148,7 +148,7 @@ class Stacks:
 
 def _rebind(stack: Stack, index: aliases.Index) -> None:
     slot = stack.slot
-    if stack.built and not is_function(Shape.of(slot.installed).inner):
+    if stack.built and not is_function(AttributeParts.of(slot.installed).inner):
         stack.bystanders |= {(id(space), name) for space, name in index.of(slot.installed)}
     spared = None
     for old in (value for value in slot.stale if value is not slot.installed):
@@ -164,7 +164,7 @@ def _rebind(stack: Stack, index: aliases.Index) -> None:
                 if place in spared:
                     continue
                 stack.repaired.add(place)
-            elif place not in stack.repaired and not is_function(Shape.of(old).inner):
+            elif place not in stack.repaired and not is_function(AttributeParts.of(old).inner):
                 # A class or object is installed as it is, so a name for it may mean the new one.
                 means_the_target = name == slot.name and place not in stack.bystanders
                 if not means_the_target:
@@ -190,5 +190,5 @@ def _rebind_closures(changed: list[Stack], holders: Iterable[Stack]) -> None:
             source = now.get(id(content))
             if source is None or source is holder or id(content) in below:
                 continue
-            if content is source.slot.pristine or is_function(Shape.of(content).inner):
+            if content is source.slot.pristine or is_function(AttributeParts.of(content).inner):
                 cell.cell_contents = source.slot.installed

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 
-from vllm_compat._runtime import guards, leftovers
-from vllm_compat._runtime.entry import Binding, Entry
-from vllm_compat._runtime.kinds import Refusal, Shape, is_a, is_function
+from vllm_compat._runtime import leftovers, refusals
+from vllm_compat._runtime.building import AttributeParts, Refusal, is_a, is_function
+from vllm_compat._runtime.entry import Binding, PatchRecord
 from vllm_compat._runtime.owners import foreign_owner
 from vllm_compat._runtime.slot import ABSENT, Slot, home_of
 from vllm_compat._runtime.stacks import Stack, Stacks
@@ -25,7 +25,7 @@ def other_owner(binding: Binding, slot: Slot, stacks: Stacks) -> str | None:
     return None if owner and stacks.has_installed(slot.pristine, slot.definer) else owner
 
 
-def rival(binding: Binding, stack: Stack) -> Entry | None:
+def rival(binding: Binding, stack: Stack) -> PatchRecord | None:
     """Another patch that replaces or adds the same attribute."""
     others = (
         b for b in stack.layers() if b.variant.action != "wrap" and b.entry is not binding.entry
@@ -40,13 +40,13 @@ def refuse(binding: Binding, slot: Slot) -> None:
         raise Refusal(
             "upstream already has it. Delete the patch, narrow its range, or use replace()"
         )
-    guards.refuse_target(slot.owner, slot.name, inner, adding=inner is ABSENT)
+    refusals.refuse_target(slot.owner, slot.name, inner, adding=inner is ABSENT)
 
 
 def advice(binding: Binding, stack: Stack, *, late: bool) -> Iterator[str]:
     slot, target = stack.slot, binding.variant.target
-    yield from guards.cautions(target, slot.pristine, slot.installed, late=late)
-    shape = Shape.of(slot.pristine)
+    yield from refusals.cautions(target, slot.pristine, slot.installed, late=late)
+    shape = AttributeParts.of(slot.pristine)
     called = shape.cache or shape.inner
     is_code = is_function(shape.inner) or is_a(called, type)
     if slot.spare_references > 0 and slot.is_native and is_code and not shape.is_attribute:

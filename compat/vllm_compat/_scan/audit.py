@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import permutations
 
 from vllm_compat._declare.target import Target
+from vllm_compat._fetch import Source
 from vllm_compat._scan.files import File, Place, Plugin
 from vllm_compat._scan.judge import Cell, judge_lost, judge_site
 from vllm_compat._scan.release import Release
@@ -18,7 +19,6 @@ from vllm_compat._scan.trace.log import Import, Log
 from vllm_compat._scan.trace.program import Program
 from vllm_compat._scan.trace.worlds import Worlds, exact, in_vllm
 from vllm_compat._static.imports import resolves
-from vllm_compat._static.sources import Source
 from vllm_compat._static.verdicts import Judgement, Verdict
 
 _MAX_RIVALS = 20

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vllm_compat._errors import CompatError
-from vllm_compat._static.sources import Source
+from vllm_compat._fetch import Source
 
 MAX_FILES = 50_000
 MAX_FILE_BYTES = 5_000_000

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from vllm_compat._declare.target import Target
+from vllm_compat._fetch.source import parse_version
+from vllm_compat._resolve import canonical
 from vllm_compat._scan.release import Release
 from vllm_compat._scan.replacement import judge_fit
 from vllm_compat._scan.sites import Site
 from vllm_compat._scan.trace.worlds import exact, in_vllm
-from vllm_compat._source import canonical
 from vllm_compat._static.definitions import diff, judge_definition
-from vllm_compat._static.sources.source import parse_version
 from vllm_compat._static.verdicts import OK, Judgement, Verdict, combined
 
 _UNREAD = "the assignment still succeeds, and nothing reads the name"

@@ -6,12 +6,12 @@ import ast
 
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import CompatError
+from vllm_compat._fetch import Source
+from vllm_compat._resolve import Definition, Lookup
+from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._scan.upstream import Upstream
-from vllm_compat._source import Definition, Lookup
-from vllm_compat._source.scopes import Function
 from vllm_compat._static.definitions import judge_presence
 from vllm_compat._static.snapshot import release_in
-from vllm_compat._static.sources import Source
 from vllm_compat._static.verdicts import Judgement
 
 
@@ -47,7 +47,7 @@ class Release:
 
     def _class_of(self, variable: Target) -> Definition | None:
         for _, module, node in self.code.resolve(variable).definitions:
-            if module is None or node is None or isinstance(node, Function | ast.ClassDef):
+            if module is None or node is None or isinstance(node, DefNode | ast.ClassDef):
                 continue
             declared = module.scope and module.scope.declared.get(variable.name)
             node = declared.bindings[-1].node if declared else node
@@ -89,5 +89,5 @@ class Release:
     def defines(self, dotted: str) -> bool:
         found = self.find(dotted)
         return found.is_defined and all(
-            d.is_module or isinstance(d.node, Function | ast.ClassDef) for d in found.definitions
+            d.is_module or isinstance(d.node, DefNode | ast.ClassDef) for d in found.definitions
         )

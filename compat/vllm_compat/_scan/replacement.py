@@ -10,13 +10,13 @@ from inspect import Parameter, Signature
 from typing import Literal, NamedTuple
 
 from vllm_compat._declare.target import Target
+from vllm_compat._resolve import Definition, canonical
+from vllm_compat._resolve.scopes import dotted, last_name
 from vllm_compat._scan.release import Release
 from vllm_compat._scan.sites import SAVED, Site
 from vllm_compat._scan.trace.objects import load
 from vllm_compat._scan.trace.values import Class, Function, Ref, atoms_of, only
 from vllm_compat._scan.trace.worlds import exact
-from vllm_compat._source import Definition, canonical
-from vllm_compat._source.scopes import dotted, last_name
 from vllm_compat._static.callers import Call, find_calls
 from vllm_compat._static.calls import judge_calls, judge_forwarding, upstream_signatures
 from vllm_compat._static.signatures import Shape, applied, covers, misfit, refusal, signature_of

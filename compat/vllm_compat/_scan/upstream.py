@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Lookup, Module
+from vllm_compat._fetch import Source
+from vllm_compat._resolve import Lookup, Module
 from vllm_compat._static.snapshot import Snapshot
-from vllm_compat._static.sources import Source
 
 #: Indexing every word costs about as much as this many searches.
 _SEARCHES_BEFORE_INDEXING = 25

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Definition, Module
-from vllm_compat._source.scopes import Function, dotted, last_name
+from vllm_compat._resolve import Definition, Module
+from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 from vllm_compat._static.signatures import Shape, applied, implicit_arguments, refusal, signature_of
 from vllm_compat._static.snapshot import Snapshot
 
@@ -66,7 +66,7 @@ def _sites(module: Module, names: set[str]) -> Iterator[_Site]:
                 callee, shape = callee.value, shape._replace(keywords=keywords)
             if isinstance(callee, ast.Name | ast.Attribute) and last_name(callee) in names:
                 yield _Site(module, callee, shape, within)
-        inside = (*within, node) if isinstance(node, Function | ast.ClassDef) else within
+        inside = (*within, node) if isinstance(node, DefNode | ast.ClassDef) else within
         stack += [(child, inside) for child in ast.iter_child_nodes(node)][::-1]
 
 
@@ -177,7 +177,7 @@ class _Method:
     def _types(self, site: _Site, variable: ast.expr) -> list[Definition]:
         """A variable's classes, by its annotation or by the constructor that it is given."""
         path = dotted(variable)
-        kind = ast.ClassDef if path[:1] == ["self"] else Function
+        kind = ast.ClassDef if path[:1] == ["self"] else DefNode
         scope = next((node for node in reversed(site.within) if isinstance(node, kind)), None)
         hints: list[ast.AST | None] = []
         for node in ast.walk(scope) if scope and path else ():
@@ -211,7 +211,7 @@ class _Method:
             for node in getattr(module.tree, "body", ()):
                 slot = isinstance(node, ast.ClassDef) and classes.scope(node).get(self.name)
                 method, cls = slot and slot.bindings[-1].node, _class(module, node)
-                if cls and isinstance(method, Function) and not family & set(classes.mro(cls)):
+                if cls and isinstance(method, DefNode) and not family & set(classes.mro(cls)):
                     bound = applied(signature_of(method.args), Shape(implicit_arguments(method)))
                     if not refusal(bound, shape):
                         return True

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from inspect import Signature
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Definition
-from vllm_compat._source.scopes import Function, dotted
+from vllm_compat._resolve import Definition
+from vllm_compat._resolve.scopes import DefNode, dotted
 from vllm_compat._static.callers import Call, find_calls
 from vllm_compat._static.signatures import (
     Shape,
@@ -107,7 +107,7 @@ def judge_class(now: Snapshot, target: Target, replacement: ast.ClassDef) -> Jud
     """Judge a class that takes another's place, by its constructor and its overriding methods."""
     results = []
     for method in replacement.body:
-        if isinstance(method, Function) and not _is_accessor(method):
+        if isinstance(method, DefNode) and not _is_accessor(method):
             member = Target(target.module, (*target.path, method.name))
             subject = target if method.name == "__init__" else member
             found = judge_calls(now, subject, method.args, implicit=implicit_arguments(method))

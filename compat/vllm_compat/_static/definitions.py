@@ -5,7 +5,7 @@ from __future__ import annotations
 from difflib import unified_diff
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Codebase
+from vllm_compat._resolve import Codebase
 from vllm_compat._static.moves import find_move
 from vllm_compat._static.snapshot import Snapshot
 from vllm_compat._static.verdicts import Judgement, Verdict

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Codebase, Module
-from vllm_compat._source.scopes import Function, last_name, truth
+from vllm_compat._resolve import Codebase, Module
+from vllm_compat._resolve.scopes import DefNode, last_name, truth
 from vllm_compat._static.snapshot import Snapshot
 
 _CATCHES = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException", ""}
@@ -80,7 +80,7 @@ def _walk(module: Module, nodes: Iterable[ast.AST], at: Import) -> Iterator[Impo
         ):
             yield from _walk(module, node.body, at._replace(is_caught=True))
         elif not isinstance(node, ast.expr):
-            inside = at._replace(in_function=True) if isinstance(node, Function) else at
+            inside = at._replace(in_function=True) if isinstance(node, DefNode) else at
             yield from _walk(module, ast.iter_child_nodes(node), inside)
 
 

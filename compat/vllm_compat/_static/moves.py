@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Codebase
+from vllm_compat._resolve import Codebase
 from vllm_compat._static.snapshot import Snapshot
 
 _DEFINES = r"^\s*(async\s+def|def|class)\s+{}|^{}\s*[:=]"

@@ -6,7 +6,7 @@ import ast
 from inspect import Parameter, Signature
 from typing import NamedTuple
 
-from vllm_compat._source.scopes import last_name
+from vllm_compat._resolve.scopes import last_name
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)

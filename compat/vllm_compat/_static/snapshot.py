@@ -13,9 +13,9 @@ from packaging.version import Version
 
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import release_of
-from vllm_compat._source import Codebase, Module
-from vllm_compat._source.modules import MAX_FILE_BYTES, find_in
-from vllm_compat._static.sources import Source
+from vllm_compat._fetch import Source
+from vllm_compat._resolve import Codebase, Module
+from vllm_compat._resolve.modules import MAX_FILE_BYTES, find_in
 
 #: A syntax tree takes about 35 times the memory of its source.
 _MAX_PARSED = 2_500_000

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from vllm_compat._source import canonical
+from vllm_compat._resolve import canonical
 
 PLAIN = "def f(a, b=1):\n    return g(a, 'x', [b])"
 

@@ -4,9 +4,9 @@ import pytest
 
 from vllm_compat import CompatError, Patch, missing
 from vllm_compat._declare.target import Target
-from vllm_compat._lock import read_lock
-from vllm_compat._packs import load_pack
-from vllm_compat._source import ABSENT, Codebase
+from vllm_compat._resolve import ABSENT, Codebase
+from vllm_compat._select.lock import read_lock
+from vllm_compat._select.packs import load_pack
 
 F = Target.parse("vllm.m:f")
 

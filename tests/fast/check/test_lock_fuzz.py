@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vllm_compat import CompatError
-from vllm_compat._lock import read_lock
-from vllm_compat._packs import load_pack
+from vllm_compat._select.lock import read_lock
+from vllm_compat._select.packs import load_pack
 
 PACK = load_pack("vllm_compat_patches")
 TEXT = PACK.lock_path.read_text()

@@ -6,7 +6,7 @@ import pytest
 
 from source_trees import write
 from vllm_compat._declare.target import Target
-from vllm_compat._source import ABSENT, Codebase, modules
+from vllm_compat._resolve import ABSENT, Codebase, modules
 
 FILES = {
     "toy/__init__.py": """
@@ -248,7 +248,7 @@ def test_installed_packages_are_read_without_being_imported(root):
     script = """
 import sys
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Codebase
+from vllm_compat._resolve import Codebase
 code = Codebase.installed(lambda package: None)
 print(code.parameters(Target.parse("single:f")), code.exists(Target.parse("toy:Late")),
       code.has_module("not_installed"), code.exists(Target.parse("vllm_compat:Patch.wrap")),

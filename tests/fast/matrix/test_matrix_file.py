@@ -10,7 +10,13 @@ from packaging.version import Version
 
 from vllm_compat import CompatError
 from vllm_compat._cli import main
-from vllm_compat._matrix import MAX_BYTES, Release, default_path, load_matrix, parse_matrix
+from vllm_compat._select.matrix import (
+    MAX_BYTES,
+    TrackedRelease,
+    default_path,
+    load_matrix,
+    parse_matrix,
+)
 
 GOOD = """\
 format: 1
@@ -32,10 +38,10 @@ def test_versions_are_read_as_written_and_sorted_as_versions():
     matrix = parse_matrix(GOOD)
     assert matrix.pinned == "0.30"
     assert matrix.releases == (
-        Release(
+        TrackedRelease(
             "0.9.1", "static", cann="8.2.RC1", resolve_as_of="2025-06-17", requires=("numpy<2",)
         ),
-        Release("0.30", "engine", python=">=3.10", torch="2.10"),
+        TrackedRelease("0.30", "engine", python=">=3.10", torch="2.10"),
     )
     assert matrix.companions == {"vllm-omni": ("0.4", "0.30")}
     assert matrix.find("0.30.0") == matrix.releases[1]

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from vllm_compat import _doctor
-from vllm_compat._matrix import load_matrix
+from vllm_compat._cli import _diagnosis
+from vllm_compat._select.matrix import load_matrix
 
 PACK = """
 fair = patch("acme.fair", remove_when=released(">=0.34"), upstream="https://example.org/1")
@@ -149,7 +149,7 @@ def test_verify_tells_the_four_cases_apart(box):
 
 
 def diagnosis(config=None):
-    return "\n".join(f"{f.check}: {f.cause} | {f.fix}" for f in _doctor.examine(config))
+    return "\n".join(f"{f.check}: {f.cause} | {f.fix}" for f in _diagnosis.examine(config))
 
 
 def test_doctor_finds_nothing_in_a_sound_install_and_shows_no_secret(acme):

@@ -9,8 +9,7 @@ import sys
 import pytest
 
 import vllm_compat
-from vllm_compat import _fleet
-from vllm_compat._runtime import session
+from vllm_compat._runtime import fleet, session
 from vllm_compat._runtime.ranks import differences
 
 PACK = "p = patch('p', parameters=lambda: {(1, 2): __import__('os').getenv('SIZE')})\n"
@@ -109,10 +108,10 @@ def test_killed_processes_reused_pids_and_junk_are_ignored(box, serve):
     record = json.loads(path.read_text())
     server.process.kill()
     os.waitid(os.P_PID, server.pid, os.WEXITED | os.WNOWAIT)  # Leaves it a zombie.
-    assert _fleet.live_processes() == []
+    assert fleet.live_processes() == []
     for text in (json.dumps({**record, "pid": os.getpid()}), "{", "[]", '{"format": 1}'):
         path.write_text(text)
-        assert _fleet.live_processes() == []
+        assert fleet.live_processes() == []
     survivor = serve()
     assert [path.name.split(".")[-2] for path in box.state.iterdir()] == [str(survivor.pid)]
 
@@ -121,7 +120,7 @@ def test_a_disk_that_cannot_be_written_harms_nothing(box, serve):
     serve("import a; assert a.f() == 'new'", VCOMPAT_STATE_DIR="/proc/no/such/folder")
     server = serve("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))")
     server.do("import a; _plugin.load(); assert a.f() == 'new'")
-    [process] = _fleet.live_processes()
+    [process] = fleet.live_processes()
     assert "unable to write" in process["warnings"][0]
 
 
@@ -137,7 +136,7 @@ def test_a_folder_that_others_can_write_is_not_used(box, serve):
 
 def test_one_start_up_line_without_logging_set_up_and_no_record_after_exit(box, serve):
     server = serve("_plugin.load()")
-    [process] = _fleet.live_processes()
+    [process] = fleet.live_processes()
     [line] = server.process.communicate()[1].splitlines()
     server.process.stdin = None
     assert "1 pending" in line

@@ -10,13 +10,13 @@ import pytest
 from index_server import Index, tarred
 from vllm_compat import CompatError
 from vllm_compat._cli import main
-from vllm_compat._static.sources import archive, cache, open_source, open_sources
+from vllm_compat._fetch import archive, cache, open_source, open_sources
 
 ONLINE = argparse.Namespace(offline=False, index_url=None)
 OPEN = """
 import argparse, signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
-from vllm_compat._static.sources import open_sources
+from vllm_compat._fetch import open_sources
 [source] = open_sources(["1.0"], argparse.Namespace(offline=False, index_url=None))
 print(len(list(source.root.rglob("*.py"))), "requests" in sys.modules or "http" in sys.modules)
 """

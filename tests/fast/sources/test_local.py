@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from index_server import tarred, wheel, zipped
 from vllm_compat import CompatError
-from vllm_compat._static.sources import archive, cache, open_source
+from vllm_compat._fetch import archive, cache, open_source
 
 PKG_INFO = "Metadata-Version: 2.1\nName: My_Plugin\nVersion: 2.5\n"
 FORMATS = pytest.mark.parametrize(("name", "pack"), [("a.whl", zipped), ("a.tar.gz", tarred)])

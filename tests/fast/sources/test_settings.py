@@ -8,8 +8,8 @@ import pytest
 
 from index_server import Index, wheel
 from vllm_compat import CompatError
-from vllm_compat._static.sources import cache, open_source
-from vllm_compat._static.sources.indexes import configured_indexes
+from vllm_compat._fetch import cache, open_source
+from vllm_compat._fetch.indexes import configured_indexes
 
 A, B, C = (f"https://{name}.invalid/simple" for name in "abc")
 BASIC = "Basic " + base64.b64encode("me:s3cret@/é".encode()).decode()

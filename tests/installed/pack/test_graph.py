@@ -10,7 +10,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from one_patch import applied, on_platform
-from vllm_compat._static.sources import open_source
+from vllm_compat._fetch import open_source
 from vllm_compat_patches.graph import probes
 
 MODES = st.sampled_from(["FULL", "PIECEWISE", "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"])

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Sequence
 
+from vllm_compat._resolve.scopes import last_name
 from vllm_compat._scan.files import Place
 from vllm_compat._scan.trace import calls, objects, writes
 from vllm_compat._scan.trace.expressions import assign, combine, evaluate
@@ -30,7 +31,6 @@ from vllm_compat._scan.trace.values import (
     sequence,
 )
 from vllm_compat._scan.trace.worlds import ELSEWHERE, EVERYWHERE
-from vllm_compat._source.scopes import last_name
 
 _CATCH_ALL = {"Exception", "BaseException"}
 _LOOKS_UP = re.compile(r"import_module|__import__|sys\.modules|\bsetattr\(")

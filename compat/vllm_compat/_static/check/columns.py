@@ -16,10 +16,10 @@ from vllm_compat import _settings
 from vllm_compat._declare.patch import Patch
 from vllm_compat._declare.versions import VLLM, release_of
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._matrix import load_matrix
-from vllm_compat._source.modules import find_in
+from vllm_compat._fetch import Source, add_source_options, open_sources
+from vllm_compat._resolve.modules import find_in
+from vllm_compat._select.matrix import load_matrix
 from vllm_compat._static.snapshot import Snapshot, release_in, without_collection
-from vllm_compat._static.sources import Source, add_source_options, open_sources
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Codebase
-from vllm_compat._source.scopes import last_name
+from vllm_compat._resolve import Codebase
+from vllm_compat._resolve.scopes import last_name
 from vllm_compat._static.calls import (
     judge_calls,
     judge_class,

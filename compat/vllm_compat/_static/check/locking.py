@@ -13,8 +13,8 @@ from vllm_compat import _settings
 from vllm_compat._declare.patch import Patch
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import CompatError
-from vllm_compat._lock import Lock, LockedCondition
-from vllm_compat._packs import Pack
+from vllm_compat._select.lock import Lock, LockedCondition
+from vllm_compat._select.packs import Pack
 from vllm_compat._static.check.columns import Column, one_by_one
 from vllm_compat._static.snapshot import Snapshot
 

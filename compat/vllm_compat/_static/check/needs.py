@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Codebase, Definition, Module
-from vllm_compat._source.scopes import Function
+from vllm_compat._resolve import Codebase, Definition, Module
+from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._static.imports import Import, broken_imports, imports_in, is_version_test
 from vllm_compat._static.snapshot import Snapshot
 
@@ -80,7 +80,7 @@ def _uses(
     node: ast.AST, within: tuple[ast.AST, ...], is_guarded: bool
 ) -> Iterator[tuple[ast.expr, tuple[ast.AST, ...], bool]]:
     """Each dotted name that is read, with the enclosing functions."""
-    if isinstance(node, Function):
+    if isinstance(node, DefNode):
         within = (*within, node)
         # An early return can guard all that follows it.
         is_guarded = is_guarded or any(map(_is_guard, ast.walk(node)))

@@ -12,10 +12,10 @@ from typing import Any
 
 from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
-from vllm_compat._source import Codebase, Definition, Module
-from vllm_compat._source.modules import find_installed
-from vllm_compat._source.parameters import names
-from vllm_compat._source.scopes import Function, dotted, last_name
+from vllm_compat._resolve import Codebase, Definition, Module
+from vllm_compat._resolve.modules import find_installed
+from vllm_compat._resolve.parameters import names
+from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 from vllm_compat._static.signatures import Shape, applied, positional_names, signature_of
 
 #: Calls that give back something which takes what their first argument takes.
@@ -28,7 +28,7 @@ _MAX_STEPS = 500
 
 @dataclass(frozen=True)
 class Frame:
-    function: Function
+    function: DefNode
     #: What its parameters were given, where that is known.
     given: Mapping[str, list[Value]] = field(default_factory=dict)
 
@@ -38,7 +38,7 @@ class Value:
     """A function or class in its context. Without a node, it is the original or it is unknown."""
 
     module: Module | None = None
-    node: Function | ast.Lambda | ast.ClassDef | None = None
+    node: DefNode | ast.Lambda | ast.ClassDef | None = None
     frames: tuple[Frame, ...] = ()
     #: What ``partial`` has passed already.
     passed: tuple[Shape, ...] = ()
@@ -103,11 +103,11 @@ def locate(code: Codebase, implementation: Any) -> list[Definition]:
 
 
 @functools.lru_cache(maxsize=64)
-def _functions(module: Module) -> dict[int, list[Function | ast.Lambda]]:
+def _functions(module: Module) -> dict[int, list[DefNode | ast.Lambda]]:
     """By the line that a code object gives as its first."""
-    found: dict[int, list[Function | ast.Lambda]] = {}
+    found: dict[int, list[DefNode | ast.Lambda]] = {}
     for node in ast.walk(module.tree) if module.tree else ():
-        if isinstance(node, Function | ast.Lambda):
+        if isinstance(node, DefNode | ast.Lambda):
             first = min(n.lineno for n in (node, *getattr(node, "decorator_list", ())))
             found.setdefault(first, []).append(node)
     return found
@@ -143,7 +143,7 @@ class _Reader:
         if node is None or isinstance(node, ast.ClassDef):
             return Replacement(cls=node, is_known=value.is_original or node is not None)
         found = Replacement([_signature(value)], is_async=isinstance(node, ast.AsyncFunctionDef))
-        frames = (*value.frames, Frame(node)) if isinstance(node, Function) else value.frames
+        frames = (*value.frames, Frame(node)) if isinstance(node, DefNode) else value.frames
         inside = replace(value, frames=frames)
         for call in (n for n in ast.walk(node) if isinstance(n, ast.Call) and dotted(n.func)):
             self._steps = 0
@@ -152,7 +152,7 @@ class _Reader:
             callees = self._values(inside, call.func) if is_local or extra is not None else []
             if len(callees) == 1 and callees[0].is_original and not callees[0].passed:
                 found.calls_to_original.append(call)
-            elif len(callees) == 1 and extra is not None and isinstance(callees[0].node, Function):
+            elif len(callees) == 1 and extra is not None and isinstance(callees[0].node, DefNode):
                 found.signatures.append(applied(_signature(callees[0]), extra))
         return found
 
@@ -161,7 +161,7 @@ class _Reader:
 
     def defined(self, definition: Definition) -> list[Value]:
         node = definition.node
-        if isinstance(node, Function | ast.Lambda | ast.ClassDef):
+        if isinstance(node, DefNode | ast.Lambda | ast.ClassDef):
             return [Value(definition.module, node)]
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             return self._values(Value(definition.module), node.value)
@@ -171,7 +171,7 @@ class _Reader:
         self, callee: Value, positional: list[list[Value]], named: dict[str, list[Value]]
     ) -> list[Value]:
         """What a function returns."""
-        if not isinstance(callee.node, Function | ast.Lambda) or callee.passed:
+        if not isinstance(callee.node, DefNode | ast.Lambda) or callee.passed:
             return [Value()]
         function = _as_def(callee.node)
         given = dict(zip(positional_names(signature_of(function.args)), positional, strict=False))
@@ -220,7 +220,7 @@ class _Reader:
                 return []
             values: list[Value] = []
             for binding in slot.bindings if slot else ():
-                if isinstance(binding.node, Function | ast.ClassDef):
+                if isinstance(binding.node, DefNode | ast.ClassDef):
                     values.append(replace(here, node=binding.node))
                 elif value := getattr(binding.node, "value", None):
                     values += self._values(here, value)
@@ -232,15 +232,15 @@ class _Reader:
 
 
 def _signature(value: Value) -> inspect.Signature:
-    assert isinstance(value.node, Function | ast.Lambda)
+    assert isinstance(value.node, DefNode | ast.Lambda)
     return functools.reduce(applied, value.passed, signature_of(value.node.args))
 
 
-def _as_def(node: Function | ast.Lambda) -> Function:
+def _as_def(node: DefNode | ast.Lambda) -> DefNode:
     if not isinstance(node, ast.Lambda):
         return node
     function = ast.parse("def f(): pass").body[0]
-    assert isinstance(function, Function)
+    assert isinstance(function, DefNode)
     function.args, function.body = node.args, [ast.Return(node.body)]
     return function
 
@@ -249,11 +249,11 @@ def _returns(node: ast.AST) -> Iterator[ast.expr]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Return) and child.value:
             yield child.value
-        elif not isinstance(child, Function | ast.ClassDef | ast.expr):
+        elif not isinstance(child, DefNode | ast.ClassDef | ast.expr):
             yield from _returns(child)
 
 
-def _forwarded(function: Function | ast.Lambda, call: ast.Call) -> Shape | None:
+def _forwarded(function: DefNode | ast.Lambda, call: ast.Call) -> Shape | None:
     """If a call hands on all of a wrapper's arguments untouched: what it adds to them."""
     own = function.args
     if not own.vararg or not own.kwarg or own.kwonlyargs or own.defaults:

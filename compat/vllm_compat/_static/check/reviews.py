@@ -11,12 +11,12 @@ from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import release_of
 from vllm_compat._errors import CompatError
-from vllm_compat._lock import Lock
-from vllm_compat._source import ABSENT
+from vllm_compat._fetch import Source
+from vllm_compat._resolve import ABSENT
+from vllm_compat._select.lock import Lock
 from vllm_compat._static.check.columns import Column
 from vllm_compat._static.definitions import diff, judge_presence
 from vllm_compat._static.snapshot import Snapshot
-from vllm_compat._static.sources import Source
 from vllm_compat._static.verdicts import Judgement, Verdict, combined
 
 #: Opens a published release, given its distribution and version.

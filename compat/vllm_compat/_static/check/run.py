@@ -10,10 +10,10 @@ from packaging.version import Version
 from vllm_compat._declare.patch import Patch, Variant
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM, release_of
-from vllm_compat._lock import Lock, read_lock
-from vllm_compat._matrix import load_matrix
-from vllm_compat._packs import Pack
-from vllm_compat._source import Codebase
+from vllm_compat._resolve import Codebase
+from vllm_compat._select.lock import Lock, read_lock
+from vllm_compat._select.matrix import load_matrix
+from vllm_compat._select.packs import Pack
 from vllm_compat._static.check import coverage
 from vllm_compat._static.check.columns import Column, one_by_one
 from vllm_compat._static.check.findings import Finding, Note, Report

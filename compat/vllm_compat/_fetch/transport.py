@@ -14,7 +14,7 @@ import requests
 from urllib3.exceptions import InsecureRequestWarning
 
 from vllm_compat._errors import CompatError
-from vllm_compat._static.sources.indexes import Indexes, redacted
+from vllm_compat._fetch.indexes import Indexes, redacted
 
 T = TypeVar("T")
 RETRY_PAUSES = (0.3, 1.0)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from vllm_compat._static.sources.source import Source, parse_version
+from vllm_compat._fetch.source import Source, parse_version
 
 # setuptools-scm writes ``__version__ = version = '0.35.0'``.
 _VERSION = re.compile(r"""^(?:__version__|version)\b[^'"\n]*=\s*['"]([^'"\n]+)['"]""", re.MULTILINE)

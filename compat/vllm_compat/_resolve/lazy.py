@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source.modules import Module
-from vllm_compat._source.scopes import Function, Scope, dotted, last_name, strings
+from vllm_compat._resolve.modules import Module
+from vllm_compat._resolve.scopes import DefNode, Scope, dotted, last_name, strings
 
 _GLOBAL = re.compile(r"global (\w+(?:, *\w+)*) *(?:#.*)?$", re.MULTILINE)
 _OWN_NAMESPACE = re.compile(
@@ -46,7 +46,7 @@ def may_create(module: Module, scope: Scope, name: str) -> bool:
 class Hook:
     """A module's ``__getattr__``, followed for one name."""
 
-    def __init__(self, module: Module, scope: Scope, function: Function, name: str) -> None:
+    def __init__(self, module: Module, scope: Scope, function: DefNode, name: str) -> None:
         self._module, self._scope, self._function, self._name = module, scope, function, name
         arguments = [*function.args.posonlyargs, *function.args.args]
         self._argument = [argument.arg for argument in arguments[:1]]
@@ -100,7 +100,7 @@ class Hook:
                     is_lookup = [dotted(argument) for argument in call.args] == [self._argument]
                     found = self._holds(call.func.value) if is_lookup else None
                     self._found[last_name(node.targets[0])] = found
-            elif not isinstance(node, Function):
+            elif not isinstance(node, DefNode):
                 exits = (n for n in ast.walk(node) if isinstance(n, ast.Return | ast.Raise))
                 step |= {type(n).__name__.lower() for n in exits}
             ends |= step - {"on"}

@@ -16,7 +16,7 @@ from vllm_compat._declare.versions import release_of
 from vllm_compat._errors import CompatError, shown
 
 if TYPE_CHECKING:
-    from vllm_compat._source import Codebase
+    from vllm_compat._resolve import Codebase
 
 FORMAT = 1
 MAX_BYTES = 16 * 2**20

@@ -11,7 +11,7 @@ from typing import Any
 
 from vllm_compat._declare.target import Target
 from vllm_compat._runtime import aliases
-from vllm_compat._runtime.kinds import Refusal, Shape, is_a, is_function
+from vllm_compat._runtime.building import AttributeParts, Refusal, is_a, is_function
 from vllm_compat._runtime.owners import author, module_text
 
 _OP_REGISTRARS = {"direct_register_custom_op", "impl", "register_kernel", "custom_op"}
@@ -128,7 +128,7 @@ def changes_capability(target: Target) -> bool:
 
 def cautions(target: Target, old: Any, new: Any, *, late: bool) -> Iterator[str]:
     """Warnings about a change that is in place. `late`: the module was in use before."""
-    inner = Shape.of(old).inner
+    inner = AttributeParts.of(old).inner
     if is_a(old, type) and (held := list(_class_holders(old, new))):
         yield f"{', '.join(held)} still use(s) the old {target}. Patch its methods instead"
     if is_a(old, type) and f"super({old.__name__}," in module_text(old.__module__):

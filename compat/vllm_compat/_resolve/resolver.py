@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable, Sequence
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import foreign, lazy, parameters
-from vllm_compat._source.factories import FactoryClasses
-from vllm_compat._source.lookup import Definition, Lookup, either
-from vllm_compat._source.modules import Module, may_be_built
-from vllm_compat._source.scopes import Binding, Function, Scope, Slot, dotted, strings
+from vllm_compat._resolve import foreign, lazy, parameters
+from vllm_compat._resolve.factories import FactoryClasses
+from vllm_compat._resolve.lookup import Definition, Lookup, either
+from vllm_compat._resolve.modules import Module, may_be_built
+from vllm_compat._resolve.scopes import DefNode, NameBinding, NameHistory, Scope, dotted, strings
 
 _MODULE_ATTRIBUTES = {"__dict__", "__doc__", "__file__", "__name__", "__package__", "__spec__"}
 _CYCLE = Lookup(False, reason="it is defined only in terms of itself")
@@ -109,7 +109,7 @@ class Resolver:
         """What ``a.b.c`` means inside these nested functions (outermost first) after import."""
         parts = dotted(node)
         for function in reversed(within) if parts else ():
-            if not isinstance(function, Function):
+            if not isinstance(function, DefNode):
                 continue
             if slot := self.classes.scope(function).get(parts[0]):
                 found = self._follow(module, Target(module.name, (parts[0],)), slot, None)
@@ -217,7 +217,7 @@ class Resolver:
             return None
         function = slot.bindings[-1].node
         unknown = Lookup(None, reason=f"{module.name} makes names in its __getattr__")
-        if len(slot.bindings) > 1 or not isinstance(function, Function):
+        if len(slot.bindings) > 1 or not isinstance(function, DefNode):
             return unknown
         hook = lazy.Hook(module, scope, function, target.name)
         if hook.answers is False:
@@ -236,7 +236,9 @@ class Resolver:
         place = (Definition(target, module, hook.entry or hook.branch),)
         return Lookup(None if options else True, place, unknown.reason if options else "")
 
-    def _follow(self, module: Module, target: Target, slot: Slot, cls: Definition | None) -> Lookup:
+    def _follow(
+        self, module: Module, target: Target, slot: NameHistory, cls: Definition | None
+    ) -> Lookup:
         options = []
         for binding in slot.bindings:
             key = (binding.node, binding.alias)
@@ -253,7 +255,7 @@ class Resolver:
         return _conditional(either(working or options), module, slot)
 
     def _value(
-        self, module: Module, target: Target, binding: Binding, cls: Definition | None
+        self, module: Module, target: Target, binding: NameBinding, cls: Definition | None
     ) -> Lookup:
         node, alias = binding.node, binding.alias
         if alias is None:
@@ -289,10 +291,10 @@ _NOT_FOLLOWED = {"typing_extensions", *(name.partition(".")[0] for name in forei
 
 def _has_identity(definition: Definition) -> bool:
     """Whether ``a = b`` is another name for it, rather than a copy of a value."""
-    return definition.node is None or isinstance(definition.node, Function | ast.ClassDef)
+    return definition.node is None or isinstance(definition.node, DefNode | ast.ClassDef)
 
 
-def _conditional(found: Lookup, module: Module, slot: Slot) -> Lookup:
+def _conditional(found: Lookup, module: Module, slot: NameHistory) -> Lookup:
     if not slot.depends_on or not found.exists:
         return found
     reason = f"it is defined only on one side of the branch at {module.file}:{slot.depends_on}"

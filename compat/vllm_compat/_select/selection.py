@@ -15,12 +15,12 @@ from vllm_compat._declare.patch import Patch, Variant
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM, release_of
 from vllm_compat._errors import CompatError
-from vllm_compat._installation import Found, from_metadata, installed
-from vllm_compat._lock import Lock, read_lock
-from vllm_compat._packs import Pack
-from vllm_compat._source import Codebase
+from vllm_compat._resolve import Codebase
+from vllm_compat._select.installation import InstalledVersion, from_metadata, installed
+from vllm_compat._select.lock import Lock, read_lock
+from vllm_compat._select.packs import Pack
 
-State = Literal["selected", "pending", "active", "skipped", "obsolete", "superseded", "failed"]
+PatchState = Literal["selected", "pending", "active", "skipped", "obsolete", "superseded", "failed"]
 OVERRIDE = f"Set {_settings.VLLM_VERSION} to the release that this build is closest to"
 
 
@@ -28,7 +28,7 @@ OVERRIDE = f"Set {_settings.VLLM_VERSION} to the release that this build is clos
 class Selection:
     patch: Patch
     pack: Pack
-    state: State
+    state: PatchState
     reason: str
     variants: tuple[Variant, ...] = ()
     #: The gate that has yet to open. None if there is none, or VCOMPAT_ENABLE overrides it.
@@ -58,7 +58,9 @@ def conflict(other: Patch) -> str:
 
 @cache
 def _matrix() -> tuple[Version | None, frozenset[Version | None]]:
-    from vllm_compat._matrix import load_matrix  # YAML stays unloaded while locks can answer.
+    from vllm_compat._select.matrix import (
+        load_matrix,  # YAML stays unloaded while locks can answer.
+    )
 
     matrix = load_matrix()
     return release_of(matrix.pinned), frozenset(release_of(r.vllm) for r in matrix.releases)
@@ -68,16 +70,16 @@ def is_tracked(release: Version | None) -> bool:
     return release in _matrix()[1]
 
 
-class Subject:
+class Environment:
     """The `Upstream` that patches are selected for: this installation, or a named vLLM release."""
 
-    def __init__(self, named: Found | None = None) -> None:
+    def __init__(self, named: InstalledVersion | None = None) -> None:
         self.code = Codebase.installed(self.version)
-        self._found: dict[str, Found] = {VLLM: named} if named else {}
+        self._found: dict[str, InstalledVersion] = {VLLM: named} if named else {}
         #: Whether it is another vLLM than the installed one, so that its source is not at hand.
         self.is_elsewhere = bool(named and named.version != from_metadata(VLLM).version)
 
-    def found(self, package: str) -> Found:
+    def found(self, package: str) -> InstalledVersion:
         if package not in self._found:
             self._found[package] = installed(package)
         return self._found[package]
@@ -118,7 +120,7 @@ class Subject:
 
 
 class _PackSelector:
-    def __init__(self, pack: Pack, subject: Subject) -> None:
+    def __init__(self, pack: Pack, subject: Environment) -> None:
         self.pack, self.subject = pack, subject
         path = pack.lock_path
         self.lock: Lock | None = read_lock(path) if path and path.is_file() else None
@@ -173,7 +175,7 @@ class _PackSelector:
         return by_range, False
 
     def select(self, patch: Patch) -> Selection:
-        def settled(state: State, reason: str) -> Selection:
+        def settled(state: PatchState, reason: str) -> Selection:
             return Selection(patch, self.pack, state, reason)
 
         by_target: dict[Target, list[Variant]] = {}
@@ -254,7 +256,7 @@ def _with_conflicts(selections: list[Selection]) -> list[Selection]:
     return selections
 
 
-def select(packs: Sequence[Pack], subject: Subject) -> list[Selection]:
+def select(packs: Sequence[Pack], subject: Environment) -> list[Selection]:
     selections = []
     for pack in packs:
         try:

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from vllm_compat._errors import CompatError
-from vllm_compat._static.sources import archive, cache
-from vllm_compat._static.sources.layout import describe, package_of
-from vllm_compat._static.sources.source import Progress, Source
+from vllm_compat._fetch import archive, cache
+from vllm_compat._fetch.layout import describe, package_of
+from vllm_compat._fetch.source import Progress, Source
 
 
 def open_path(path: Path, dist: str) -> Source:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from vllm_compat._source.classes import Classes
-from vllm_compat._source.lookup import Definition
-from vllm_compat._source.modules import Module
-from vllm_compat._source.scopes import dotted
+from vllm_compat._resolve.classes import Classes
+from vllm_compat._resolve.lookup import Definition
+from vllm_compat._resolve.modules import Module
+from vllm_compat._resolve.scopes import dotted
 
 
 class FactoryClasses(Classes):

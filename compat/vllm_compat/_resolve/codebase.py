@@ -10,10 +10,10 @@ from pathlib import Path
 from packaging.version import Version
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import canonical, parameters
-from vllm_compat._source.lookup import Definition
-from vllm_compat._source.modules import Module, find_in, find_installed
-from vllm_compat._source.resolver import Resolver
+from vllm_compat._resolve import canonical, parameters
+from vllm_compat._resolve.lookup import Definition
+from vllm_compat._resolve.modules import Module, find_in, find_installed
+from vllm_compat._resolve.resolver import Resolver
 
 VersionOf = Callable[[str], Version | None]
 

@@ -6,26 +6,26 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+DefNode = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-class Binding(NamedTuple):
+class NameBinding(NamedTuple):
     node: ast.stmt
     #: Which of an import's names this is.
     alias: ast.alias | None = None
     #: What the name meant before this statement.
-    shadows: Slot | None = None
+    shadows: NameHistory | None = None
 
 
-class Slot(NamedTuple):
+class NameHistory(NamedTuple):
     """The statements that may have given a name its value."""
 
-    bindings: tuple[Binding, ...]
+    bindings: tuple[NameBinding, ...]
     #: The line of the branch that decides whether it is bound at all, or 0 if it always is.
     depends_on: int = 0
 
 
-Names = dict[str, Slot]
+Names = dict[str, NameHistory]
 
 
 def last_name(node: ast.AST | None) -> str:
@@ -72,7 +72,7 @@ def assigned(target: ast.AST | None) -> Iterator[str]:
 
 def _builds_on(node: ast.stmt, name: str) -> bool:
     """Whether a statement extends the old value: ``f = cache(f)``, ``x += 1``, ``@x.setter``."""
-    if isinstance(node, Function):
+    if isinstance(node, DefNode):
         return any(dotted(decorator)[:1] == [name] for decorator in node.decorator_list)
     if isinstance(node, ast.Assign):
         return any(isinstance(n, ast.Name) and n.id == name for n in ast.walk(node.value))
@@ -89,7 +89,7 @@ def _merged(branches: Sequence[Names | None], line: int) -> Names | None:
         if any(other is not slot for other in slots):
             bindings = {(b.node, b.alias): b for s in slots if s for b in s.bindings}
             depends_on = max(s.depends_on if s else line for s in slots)
-            names[name] = Slot(tuple(bindings.values()), depends_on)
+            names[name] = NameHistory(tuple(bindings.values()), depends_on)
     return names
 
 
@@ -106,7 +106,7 @@ class Scope:
         self.names: Names = names
         self.stars = [slot for name, slot in names.items() if name.startswith("*")]
 
-    def get(self, name: str, before: int | None = None) -> Slot | None:
+    def get(self, name: str, before: int | None = None) -> NameHistory | None:
         """What a name means at the end, or to a statement that starts on line `before`."""
         slot = self.names.get(name)
         while slot and before is not None:
@@ -123,7 +123,7 @@ class Scope:
             if names is None or isinstance(node, ast.Raise):
                 return None
             if hasattr(node, "cases") or (
-                hasattr(node, "body") and not isinstance(node, Function | ast.ClassDef)
+                hasattr(node, "body") and not isinstance(node, DefNode | ast.ClassDef)
             ):
                 names = self._branch(node, names)
             else:
@@ -143,7 +143,9 @@ class Scope:
         if isinstance(node, ast.With):
             inside = dict(names)
             for item in node.items:
-                inside.update(dict.fromkeys(assigned(item.optional_vars), Slot((Binding(node),))))
+                inside.update(
+                    dict.fromkeys(assigned(item.optional_vars), NameHistory((NameBinding(node),)))
+                )
             quiet = any(last_name(item.context_expr) == "suppress" for item in node.items)
             return _merged([self._run(node.body, inside), names if quiet else None], line)
         if isinstance(node, ast.Match):
@@ -156,7 +158,9 @@ class Scope:
             return self._run(getattr(node, "finalbody", []), _merged(ends, line))
         if hasattr(node, "finalbody"):
             return self._run([*body, *node.finalbody], names)
-        loop = dict.fromkeys(assigned(getattr(node, "target", None)), Slot((Binding(node),)))
+        loop = dict.fromkeys(
+            assigned(getattr(node, "target", None)), NameHistory((NameBinding(node),))
+        )
         return self._run(orelse, _merged([self._run(body, {**names, **loop}), names], line))
 
     def _bind(self, node: ast.stmt, names: Names) -> None:
@@ -165,13 +169,15 @@ class Scope:
             for alias in node.names:
                 name = alias.asname or alias.name.partition(".")[0]
                 name = f"*{node.lineno}" if name == "*" else name
-                names[name] = Slot((Binding(node, alias, names.get(name)),))
-        elif isinstance(node, Function | ast.ClassDef):
+                names[name] = NameHistory((NameBinding(node, alias, names.get(name)),))
+        elif isinstance(node, DefNode | ast.ClassDef):
             bound = [node.name]
         elif isinstance(node, ast.Assign):
             bound = [name for target in node.targets for name in assigned(target)]
         elif isinstance(node, ast.AnnAssign) and node.value is None:
-            self.declared.update(dict.fromkeys(assigned(node.target), Slot((Binding(node),))))
+            self.declared.update(
+                dict.fromkeys(assigned(node.target), NameHistory((NameBinding(node),)))
+            )
         elif isinstance(node, ast.AnnAssign | ast.AugAssign):
             bound = list(assigned(node.target))
         elif isinstance(node, ast.Delete):
@@ -183,7 +189,7 @@ class Scope:
         for name in bound:
             old = names.get(name)
             kept = old.bindings if old and _builds_on(node, name) else ()
-            names[name] = Slot((*kept, Binding(node, None, old)))
+            names[name] = NameHistory((*kept, NameBinding(node, None, old)))
 
 
 def strings(node: ast.AST | None) -> list[str] | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source.modules import Module
+from vllm_compat._resolve.modules import Module
 
 
 class Definition(NamedTuple):

@@ -35,7 +35,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 @dataclass(frozen=True)
-class Release:
+class TrackedRelease:
     vllm: str
     tier: str
     #: What vLLM's own wheel asks for: a range of Python versions, and one torch.
@@ -63,13 +63,13 @@ class Release:
 class Matrix:
     pinned: str
     #: Oldest first.
-    releases: tuple[Release, ...]
+    releases: tuple[TrackedRelease, ...]
     #: For other distributions that patches target, the releases to check on, oldest first.
     companions: dict[str, tuple[str, ...]]
     #: From this release on, the newest patch release of every minor is tracked.
     track_from: str
 
-    def find(self, version: str | Version) -> Release | None:
+    def find(self, version: str | Version) -> TrackedRelease | None:
         """The entry of exactly this version: 0.35 finds 0.35.0, and 0.35.0rc1 does not."""
         try:
             wanted = Version(str(version))
@@ -80,7 +80,7 @@ class Matrix:
 
 def default_path() -> Path:
     """In a checkout, its own file, so that an edit counts at once. Otherwise the wheel's copy."""
-    package = Path(__file__).resolve().parent
+    package = Path(__file__).resolve().parents[1]
     shipped = package / FILE_NAME
     return shipped if shipped.is_file() else package.parents[1] / FILE_NAME
 
@@ -236,10 +236,10 @@ def _last_line(node: yaml.Node) -> int:
     return int(node.end_mark.line) + bool(node.end_mark.column)
 
 
-def _release(node: yaml.Node) -> Release:
+def _release(node: yaml.Node) -> TrackedRelease:
     fields = _fields(node, ("vllm", "tier"), _RELEASE_KEYS)
     values = {key: _RELEASE_KEYS[key](value) for key, value in fields.items()}
-    return Release(**values, lines=(node.start_mark.line + 1, _last_line(node)))
+    return TrackedRelease(**values, lines=(node.start_mark.line + 1, _last_line(node)))
 
 
 def _refuse_repeats(nodes: list[yaml.Node], versions: list[str]) -> None:

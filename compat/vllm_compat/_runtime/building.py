@@ -34,7 +34,7 @@ def is_ours(value: Any) -> bool:
     return is_function(value) and value in BUILT
 
 
-class Shape(NamedTuple):
+class AttributeParts(NamedTuple):
     """An attribute taken apart: what is inside, and the descriptor and cache around it."""
 
     inner: Any
@@ -42,7 +42,7 @@ class Shape(NamedTuple):
     cache: Any = None
 
     @classmethod
-    def of(cls, raw: Any) -> Shape:
+    def of(cls, raw: Any) -> AttributeParts:
         inner, descriptor = raw, raw
         if is_a(raw, staticmethod, classmethod):
             inner = raw.__func__
@@ -60,11 +60,11 @@ class Shape(NamedTuple):
     def is_attribute(self) -> bool:
         return is_a(self.descriptor, *_ATTRIBUTES)
 
-    def holding(self, new: Shape) -> Shape:
+    def holding(self, new: AttributeParts) -> AttributeParts:
         """This shape around a new inside. A descriptor or cache that comes with it is kept."""
         if new.descriptor is not None and new.is_attribute != self.is_attribute:
             raise Refusal("one of the two is a property and the other is not. Match the kinds")
-        return Shape(new.inner, new.descriptor or self.descriptor, new.cache or self.cache)
+        return AttributeParts(new.inner, new.descriptor or self.descriptor, new.cache or self.cache)
 
     def build(self, owner: object, name: str) -> Any:
         value, descriptor = self.inner, self.descriptor
@@ -79,7 +79,7 @@ class Shape(NamedTuple):
         return value
 
 
-def implied_descriptor(name: str, old: Shape) -> Any:
+def implied_descriptor(name: str, old: AttributeParts) -> Any:
     """What a function needs around it in a class, to be called as `old` was."""
     if old.descriptor is not None or is_function(old.inner):
         return None
@@ -217,7 +217,7 @@ def fitted(new: Any, old: Any, owner: object, *, wraps: bool) -> Any:
     return _same_flavour(new, old, wraps)
 
 
-def inherited(owner: type, name: str, shape: Shape) -> Any:
+def inherited(owner: type, name: str, shape: AttributeParts) -> Any:
     """Stands for an inherited function, and finds it at call time to see later patches to bases."""
 
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -228,7 +228,7 @@ def inherited(owner: type, name: str, shape: Shape) -> Any:
 
     def attribute(self: Any) -> Any:
         base = next(base for base in owner.__mro__[1:] if name in vars(base))
-        return Shape.of(vars(base)[name]).inner(self)
+        return AttributeParts.of(vars(base)[name]).inner(self)
 
     call = static if is_a(shape.descriptor, staticmethod) else method
     chosen: Any = attribute if shape.is_attribute else call

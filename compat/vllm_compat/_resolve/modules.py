@@ -12,7 +12,7 @@ from functools import cached_property
 from importlib.util import decode_source, find_spec
 from pathlib import Path
 
-from vllm_compat._source.scopes import Scope
+from vllm_compat._resolve.scopes import Scope
 
 MAX_FILE_BYTES = 8 * 2**20
 # Names of what a build makes. A checkout, or a wheel's Python files alone, lack them.

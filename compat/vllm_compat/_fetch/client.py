@@ -17,18 +17,18 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from vllm_compat._errors import CompatError
-from vllm_compat._static.sources import archive, cache
-from vllm_compat._static.sources.indexes import Indexes, redacted
-from vllm_compat._static.sources.layout import describe
-from vllm_compat._static.sources.remote import RemoteFile
-from vllm_compat._static.sources.source import Progress, Source, megabytes, parse_version
-from vllm_compat._static.sources.transport import Http, retried
+from vllm_compat._fetch import archive, cache
+from vllm_compat._fetch.indexes import Indexes, redacted
+from vllm_compat._fetch.layout import describe
+from vllm_compat._fetch.remote import RemoteFile
+from vllm_compat._fetch.source import Progress, Source, megabytes, parse_version
+from vllm_compat._fetch.transport import Http, retried
 
 MAX_PAGE_BYTES = 50_000_000
 
 
 @dataclass(frozen=True)
-class File:
+class IndexFile:
     """A wheel or an sdist on an index."""
 
     version: Version
@@ -94,14 +94,14 @@ class IndexClient:
             raise CompatError(f"Every release of {dist} is yanked. Give a version.")
         return max(releases, key=lambda version: (not version.is_prerelease, version))
 
-    def _find(self, dist: str, version: Version) -> File:
+    def _find(self, dist: str, version: Version) -> IndexFile:
         seen: list[Version] = []
         for index in self._urls:
             files = self._files(index, dist)
             exact = [file for file in files if file.version == version]
             # As for pip, 0.35.0 also means 0.35.0+cpu.
             if found := exact or [f for f in files if Version(f.version.public) == version]:
-                return max(found, key=File.preference)
+                return max(found, key=IndexFile.preference)
             seen += (file.version for file in files)
         raise self._unknown(dist, version, sorted(set(seen)))
 
@@ -119,7 +119,7 @@ class IndexClient:
             "For unreleased code, give a wheel or a checkout."
         )
 
-    def _files(self, index: str | None, dist: str) -> list[File]:
+    def _files(self, index: str | None, dist: str) -> list[IndexFile]:
         url = f"{_address(index)}/{dist}/"
         try:
             if folder := _local(url):
@@ -136,7 +136,7 @@ class IndexClient:
                 f"{redacted(url)} is not a package index page. Its URL usually ends in /simple."
             ) from None
         return [
-            File(version, package, index)
+            IndexFile(version, package, index)
             for package in page.packages
             if archive.is_archive(package.filename)
             and package.filename.isprintable()
@@ -160,7 +160,7 @@ class IndexClient:
                     )
             return bytes(content), response.url
 
-    def _unpack(self, file: File, into: Path, progress: Progress) -> tuple[int, int]:
+    def _unpack(self, file: IndexFile, into: Path, progress: Progress) -> tuple[int, int]:
         """The size of the archive, and how much of it was downloaded."""
         package = file.package
         if path := _local(package.url):

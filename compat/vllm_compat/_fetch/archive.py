@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._static.sources.source import megabytes
+from vllm_compat._fetch.source import megabytes
 
 SUFFIXES = (".whl", ".zip", ".tar.gz", ".tgz")
 MAX_ARCHIVE_BYTES = 4_000_000_000

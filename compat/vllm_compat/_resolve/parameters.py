@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ast
 
-from vllm_compat._source.classes import Classes, is_dataclass, lacks_default
-from vllm_compat._source.lookup import Definition
-from vllm_compat._source.scopes import Function, last_name
+from vllm_compat._resolve.classes import Classes, is_dataclass, lacks_default
+from vllm_compat._resolve.lookup import Definition
+from vllm_compat._resolve.scopes import DefNode, last_name
 
 
 def constructor(classes: Classes, cls: Definition) -> ast.arguments | None:
     """What calling a class takes, ``self`` included. None if that is decided elsewhere."""
     found = classes.member(cls, "__init__").definitions
     node = found[0].node if len(found) == 1 else None
-    if isinstance(node, Function):
+    if isinstance(node, DefNode):
         return node.args
     order = classes.mro(cls)
     if not is_dataclass(node) and not any(
@@ -59,7 +59,7 @@ def arguments_of(classes: Classes, definition: Definition) -> ast.arguments | No
         return constructor(classes, definition)
     if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Lambda):
         return node.value.args
-    return node.args if isinstance(node, Function) else None
+    return node.args if isinstance(node, DefNode) else None
 
 
 def names(arguments: ast.arguments) -> list[str]:

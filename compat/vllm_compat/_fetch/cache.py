@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_version
 from packaging.version import Version
 
 from vllm_compat._errors import CompatError
-from vllm_compat._static.sources.source import Progress, Source
+from vllm_compat._fetch.source import Progress, Source
 
 VARIABLE = "VCOMPAT_CACHE"
 FORMAT = 1
@@ -38,7 +38,7 @@ def folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CachedSource:
     key: str
 
     @property
@@ -124,22 +124,22 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def release_entry(dist: str, version: Version, index_url: str | None) -> Entry:
+def release_entry(dist: str, version: Version, index_url: str | None) -> CachedSource:
     """Kept apart by index: a vendor's index can hold other code under the same version."""
     index = index_url and re.sub(r"(?<=://)[^/]*@", "", index_url).rstrip("/")  # Logins rotate.
-    return Entry(f"{dist}-{canonicalize_version(version)}-{_digest(index)}")
+    return CachedSource(f"{dist}-{canonicalize_version(version)}-{_digest(index)}")
 
 
-def file_entry(path: Path) -> Entry:
+def file_entry(path: Path) -> CachedSource:
     info = path.stat()
     identity = (str(path.resolve()), info.st_size, info.st_mtime_ns, info.st_ctime_ns)
-    return Entry(f"file-{_digest(*identity)}")
+    return CachedSource(f"file-{_digest(*identity)}")
 
 
-def entries() -> list[Entry]:
+def entries() -> list[CachedSource]:
     """Every entry, including what interrupted runs left behind."""
     keys = {path.name for state in ("ready", "partial") for path in folder().glob(f"{state}/*")}
-    return [Entry(key) for key in sorted(keys, key=_in_natural_order)]
+    return [CachedSource(key) for key in sorted(keys, key=_in_natural_order)]
 
 
 def _in_natural_order(key: str) -> str:

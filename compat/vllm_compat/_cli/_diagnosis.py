@@ -15,14 +15,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from vllm_compat import _fleet, _settings
+from vllm_compat import _settings
 from vllm_compat._declare.versions import VLLM
 from vllm_compat._errors import CompatError
-from vllm_compat._installation import Found, from_metadata
-from vllm_compat._matrix import Release, load_matrix
-from vllm_compat._packs import Pack, load_pack, pack_names, without_repeats
-from vllm_compat._runtime.guards import changes_capability
-from vllm_compat._selection import OVERRIDE, Selection, Subject, select
+from vllm_compat._runtime import fleet
+from vllm_compat._runtime.refusals import changes_capability
+from vllm_compat._select.installation import InstalledVersion, from_metadata
+from vllm_compat._select.matrix import TrackedRelease, load_matrix
+from vllm_compat._select.packs import Pack, load_pack, pack_names, without_repeats
+from vllm_compat._select.selection import OVERRIDE, Environment, Selection, select
 
 _STACK = ("vllm-compat", VLLM, "torch", "triton", "torch-npu", "vllm-ascend", "vllm-omni", "ray")
 #: Code that is running, or has run, when vLLM loads general plugins.
@@ -44,7 +45,7 @@ _BEFORE_PLUGINS = (
 
 
 @dataclass(frozen=True)
-class Finding:
+class Problem:
     check: str
     cause: str
     fix: str
@@ -69,7 +70,7 @@ def _installed_at() -> Path:
     return Path(str(distribution.locate_file(VLLM))).resolve()
 
 
-def _shadows() -> Iterator[Finding]:
+def _shadows() -> Iterator[Problem]:
     if not from_metadata(VLLM).present:
         return
     home, spec = _installed_at(), find_spec(VLLM)
@@ -80,22 +81,22 @@ def _shadows() -> Iterator[Finding]:
         Path(p.removesuffix("/__init__.py")).resolve() for p in loaded + local
     ):
         if not path.is_relative_to(home):
-            yield Finding(
+            yield Problem(
                 "vllm",
                 f"{path} shadows the installed vLLM in {home}",
                 "Rename it, take it off PYTHONPATH, or start Python from another folder.",
             )
 
 
-def _vllm(found: Found, tracked: Release | None) -> Iterator[Finding]:
+def _vllm(found: InstalledVersion, tracked: TrackedRelease | None) -> Iterator[Problem]:
     if not found.present or find_spec(VLLM) is None:
         fix = "Install your platform's build, or the pinned release: pip install '.[vllm]'"
-        yield Finding("vllm", "vLLM is not installed for this Python", fix)
+        yield Problem("vllm", "vLLM is not installed for this Python", fix)
     elif found.release is None:
         cause = f"vLLM's version ({found.version or 'none'}) is unknown, as in a clone without tags"
-        yield Finding("vllm", cause, f"{OVERRIDE}.")
+        yield Problem("vllm", cause, f"{OVERRIDE}.")
     elif tracked is None:
-        yield Finding(
+        yield Problem(
             "vllm",
             f"vLLM {found.version} is not tracked, so patches are matched by fingerprint",
             f"Run 'vllm-compat check --vllm installed'. {OVERRIDE} to choose by range.",
@@ -103,10 +104,10 @@ def _vllm(found: Found, tracked: Release | None) -> Iterator[Finding]:
     yield from _shadows()
 
 
-def _plugins() -> Iterator[Finding]:
+def _plugins() -> Iterator[Problem]:
     if not _settings.vllm_loads_us():
         names = dict.fromkeys([*_settings.words("VLLM_PLUGINS"), _settings.PLUGIN])
-        yield Finding(
+        yield Problem(
             "plugins",
             f"VLLM_PLUGINS leaves out {_settings.PLUGIN} (spaces count), so vLLM will not load it",
             f"Set VLLM_PLUGINS={','.join(names)}",
@@ -119,7 +120,7 @@ def _has_cann() -> bool:
     return on_path or ctypes.util.find_library("ascendcl") is not None
 
 
-def _stack(tracked: Release | None) -> Iterator[Finding]:
+def _stack(tracked: TrackedRelease | None) -> Iterator[Problem]:
     have = {name: from_metadata(name) for name in ("torch", "torch-npu", "vllm-ascend")}
     on_ascend = have["torch-npu"].present or have["vllm-ascend"].present
     expected: dict[str, tuple[str | None, str]] = {}
@@ -133,13 +134,13 @@ def _stack(tracked: Release | None) -> Iterator[Finding]:
     if have["torch"].present and not expected.get("torch-npu", (None,))[0]:
         expected["torch-npu"] = have["torch"].version, "the installed torch"
     for name, (version, source) in expected.items():
-        wanted = Found(version, source).release
+        wanted = InstalledVersion(version, source).release
         if have[name].present and wanted and have[name].release != wanted:
             cause = f"{name} is {have[name].version}, but {source} goes with {version}"
-            yield Finding("stack", cause, f"Install {name} {wanted}; see 'vllm-compat matrix'.")
+            yield Problem("stack", cause, f"Install {name} {wanted}; see 'vllm-compat matrix'.")
     autoloads = os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD") != "0"
     if have["torch-npu"].present and autoloads and not _has_cann():
-        yield Finding(
+        yield Problem(
             "cann",
             "torch_npu is installed but CANN's libraries are not found, so 'import torch' fails",
             "Source CANN's set_env.sh, or with no NPU set TORCH_DEVICE_BACKEND_AUTOLOAD=0.",
@@ -151,38 +152,38 @@ def _did_you_mean(word: str, choices: Sequence[str], otherwise: str, cutoff: flo
     return f"Did you mean {similar[0]}?" if similar else otherwise
 
 
-def _variables(ids: Sequence[str]) -> Iterator[Finding]:
+def _variables(ids: Sequence[str]) -> Iterator[Problem]:
     for variable in (_settings.DISABLE, _settings.ENABLE):
         for pattern in _settings.words(variable):
             if pattern.lower() != "all" and not any(_settings.matches(pattern, i) for i in ids):
                 fix = _did_you_mean(pattern, ids, "'vllm-compat list' shows the ids.")
-                yield Finding("settings", f"{variable} names {pattern}, which is no patch", fix)
+                yield Problem("settings", f"{variable} names {pattern}, which is no patch", fix)
     for name in sorted(os.environ):
         # Packs have variables of their own, so only a near miss counts.
         if name.startswith(("VCOMPAT", "VLLM_COMPAT")) and name not in _settings.VARIABLES:
             spelled = name.replace("VLLM_COMPAT", "VCOMPAT")
             if fix := _did_you_mean(spelled, _settings.VARIABLES, "", cutoff=0.85):
-                yield Finding("settings", f"{name} is not a setting", fix)
+                yield Problem("settings", f"{name} is not a setting", fix)
     try:
         _settings.warn_only()
     except CompatError as error:
         yield _from_error("settings", error)
 
 
-def _from_error(check: str, error: object) -> Finding:
+def _from_error(check: str, error: object) -> Problem:
     """Our errors give the cause and then, in their last sentence, the way out."""
     cause, _, fix = str(error).rpartition(". ")
-    return Finding(check, cause, fix)
+    return Problem(check, cause, fix)
 
 
-def _patches(selections: Sequence[Selection]) -> Iterator[Finding]:
+def _patches(selections: Sequence[Selection]) -> Iterator[Problem]:
     for selection in selections:
         if selection.state == "failed":
             yield _from_error("patch", selection.reason)
         for variant in selection.variants:
             about = f"{selection.patch.id} targets {variant.target}"
             if any(fnmatchcase(str(variant.target), pattern) for pattern in _BEFORE_PLUGINS):
-                yield Finding(
+                yield Problem(
                     "too-early",
                     f"{about}, which runs before vLLM loads plugins",
                     "Import vllm_compat.auto before vLLM in the launching script, or patch "
@@ -190,25 +191,25 @@ def _patches(selections: Sequence[Selection]) -> Iterator[Finding]:
                 )
             if changes_capability(variant.target):
                 fix = "Delete the modelinfos folder in VLLM_CACHE_ROOT when toggling the patch."
-                yield Finding("model-cache", f"{about}, a flag that vLLM caches on disk", fix)
+                yield Problem("model-cache", f"{about}, a flag that vLLM caches on disk", fix)
 
 
-def _running() -> Iterator[Finding]:
-    processes = _fleet.live_processes()
-    for problem in _fleet.problems(processes):
-        yield Finding("running", problem, "See 'vllm-compat status -v', and restart once fixed.")
+def _running() -> Iterator[Problem]:
+    processes = fleet.live_processes()
+    for problem in fleet.problems(processes):
+        yield Problem("running", problem, "See 'vllm-compat status -v', and restart once fixed.")
     for process in processes:
-        name = _fleet.name_of(process)
+        name = fleet.name_of(process)
         for warning in process["warnings"]:
             if ". " in warning:
                 yield _from_error("running", f"{name}: {warning}.")
         for patch in process["patches"]:
             if patch.get("missed"):
                 cause, _, fix = patch["reason"].rpartition(": ")
-                yield Finding("pending", f"{name}: {patch['id']} is pending: {cause}", f"{fix}.")
+                yield Problem("pending", f"{name}: {patch['id']} is pending: {cause}", f"{fix}.")
 
 
-def _compile_cache(config: str | None) -> Iterator[Finding]:
+def _compile_cache(config: str | None) -> Iterator[Problem]:
     try:
         folder = json.loads(config or "{}").get("cache_dir")
     except (ValueError, AttributeError):
@@ -216,14 +217,14 @@ def _compile_cache(config: str | None) -> Iterator[Finding]:
             "--compilation-config takes a JSON object, as vLLM's flag does."
         ) from None
     if folder:
-        yield Finding(
+        yield Problem(
             "compile-cache",
             f"the explicit cache_dir {folder} bypasses the cache key, so it outlives patch changes",
             "Leave cache_dir unset and move the cache with VLLM_CACHE_ROOT.",
         )
 
 
-def examine(compilation_config: str | None = None) -> list[Finding]:
+def examine(compilation_config: str | None = None) -> list[Problem]:
     findings = [*_compile_cache(compilation_config), *_plugins()]
     packs: list[Pack] = []
     for name in pack_names():
@@ -233,12 +234,14 @@ def examine(compilation_config: str | None = None) -> list[Finding]:
             findings.append(_from_error("pack", error))
     findings += _variables([patch.id for pack in packs for patch in pack.patches])
     try:
-        subject = Subject()
+        subject = Environment()
         found = subject.found(VLLM)
     except CompatError as error:
         findings += [_from_error("settings", error), *_stack(None)]
     else:
         releases = load_matrix().releases
-        tracked = next((r for r in releases if Found(r.vllm, "").release == found.release), None)
+        tracked = next(
+            (r for r in releases if InstalledVersion(r.vllm, "").release == found.release), None
+        )
         findings += [*_vllm(found, tracked), *_stack(tracked), *_patches(select(packs, subject))]
     return [*findings, *_running()]

@@ -16,8 +16,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
 from vllm_compat._errors import CompatError
-from vllm_compat._matrix import Matrix, Release, parse_matrix, read_text
-from vllm_compat._static.sources import Source
+from vllm_compat._fetch import Source
+from vllm_compat._select.matrix import Matrix, TrackedRelease, parse_matrix, read_text
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _DASH = re.compile(r" *- +")
@@ -31,9 +31,9 @@ def untracked(matrix: Matrix, published: Iterable[Version]) -> list[str]:
     return [str(v) for v in newest.values() if v not in tracked and v >= Version(matrix.track_from)]
 
 
-def release_from(source: Source) -> Release:
+def release_from(source: Source) -> TrackedRelease:
     """A new entry, with what the wheel's metadata says. Nothing has run on it yet."""
-    release = Release(source.version or source.label, "static")
+    release = TrackedRelease(source.version or source.label, "static")
     info = next(source.root.glob("*.dist-info"), source.root)
     metadata = PathDistribution(info)
     if not (metadata.read_text("METADATA") or metadata.read_text("PKG-INFO")):
@@ -56,13 +56,13 @@ def release_from(source: Source) -> Release:
     )
 
 
-def _entry(release: Release) -> str:
+def _entry(release: TrackedRelease) -> str:
     facts = {"python": release.python, "torch": release.torch}
     known = "".join(f", {key}: {json.dumps(value)}" for key, value in facts.items() if value)
     return f'{{vllm: "{release.vllm}", tier: {release.tier}{known}}}'
 
 
-def _inserted(text: str, matrix: Matrix, release: Release) -> str:
+def _inserted(text: str, matrix: Matrix, release: TrackedRelease) -> str:
     """The entry goes below the release before it, indented like that one."""
     lines = _LINE.findall(text)
     older = [r for r in matrix.releases if Version(r.vllm) < Version(release.vllm)]
@@ -77,7 +77,7 @@ def _inserted(text: str, matrix: Matrix, release: Release) -> str:
     return f"{above}{dash[0]}{_entry(release)}{newline}{''.join(lines[place:])}"
 
 
-def add_releases(path: Path, releases: Sequence[Release]) -> None:
+def add_releases(path: Path, releases: Sequence[TrackedRelease]) -> None:
     """Nothing is written unless the result reads back as the old matrix plus these."""
     text, encoding = read_text(path)
     matrix = parse_matrix(text, str(path))

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import requests
 
-from vllm_compat._static.sources import archive
-from vllm_compat._static.sources.source import Progress, megabytes
-from vllm_compat._static.sources.transport import BadTransfer
+from vllm_compat._fetch import archive
+from vllm_compat._fetch.source import Progress, megabytes
+from vllm_compat._fetch.transport import BadTransfer
 
 #: Fetching this much that is not needed is cheaper than another round trip.
 MAX_GAP = 256 * 1024

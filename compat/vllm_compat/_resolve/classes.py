@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable
 
 from vllm_compat._declare.target import Target
-from vllm_compat._source import foreign
-from vllm_compat._source.lookup import Definition, Lookup, either
-from vllm_compat._source.modules import Module
-from vllm_compat._source.scopes import Function, Scope, Slot, dotted, last_name, strings
+from vllm_compat._resolve import foreign
+from vllm_compat._resolve.lookup import Definition, Lookup, either
+from vllm_compat._resolve.modules import Module
+from vllm_compat._resolve.scopes import DefNode, NameHistory, Scope, dotted, last_name, strings
 
 OBJECT = Definition(Target("builtins", ("object",)))
 #: ``config`` is vLLM's own decorator for dataclasses.
@@ -37,13 +37,13 @@ class Classes:
     def __init__(
         self,
         evaluate: Callable[[Module, ast.expr, int | None, Definition | None], Lookup],
-        follow: Callable[[Module, Target, Slot, Definition | None], Lookup],
+        follow: Callable[[Module, Target, NameHistory, Definition | None], Lookup],
     ) -> None:
         self._evaluate, self._follow = evaluate, follow
         self._scopes: dict[ast.AST, Scope] = {}
         self.orders: dict[Definition, list[Definition]] = {}
 
-    def scope(self, node: ast.ClassDef | Function) -> Scope:
+    def scope(self, node: ast.ClassDef | DefNode) -> Scope:
         if node not in self._scopes:
             self._scopes[node] = Scope(node.body)
         return self._scopes[node]

@@ -20,7 +20,7 @@ _VERSION_LINE = re.compile(r"^__version__\b.*?=\s*['\"]([0-9][^'\"]*)['\"]", re.
 
 
 @dataclass(frozen=True)
-class Found:
+class InstalledVersion:
     """A distribution's version, and where that answer came from."""
 
     version: str | None
@@ -35,7 +35,7 @@ class Found:
             return None
 
 
-ABSENT = Found(None, "not installed", present=False)
+ABSENT = InstalledVersion(None, "not installed", present=False)
 
 
 def package_folder(name: str) -> Path | None:
@@ -48,17 +48,17 @@ def package_folder(name: str) -> Path | None:
     return Path(folders[0]) if folders else None
 
 
-def from_metadata(package: str) -> Found:
+def from_metadata(package: str) -> InstalledVersion:
     try:
         distribution = metadata.distribution(package)
     except metadata.PackageNotFoundError:
         return ABSENT
     # `distribution.version` parses the whole file, README and all, as an e-mail.
     header = _VERSION_HEADER.search(distribution.read_text("METADATA") or "")
-    return Found(header[1] if header else distribution.version, "installed")
+    return InstalledVersion(header[1] if header else distribution.version, "installed")
 
 
-def from_source_tree(folder: Path | None) -> Found:
+def from_source_tree(folder: Path | None) -> InstalledVersion:
     """The version of a checkout that is on the path without being installed."""
     if folder is None or not (folder / "__init__.py").is_file():
         return ABSENT
@@ -66,18 +66,18 @@ def from_source_tree(folder: Path | None) -> Found:
         if (folder / name).is_file():
             match = _VERSION_LINE.search((folder / name).read_text("utf-8", "replace"))
             if match:
-                return Found(match[1], "source tree")
-    return Found(None, "source tree")
+                return InstalledVersion(match[1], "source tree")
+    return InstalledVersion(None, "source tree")
 
 
-def installed(package: str) -> Found:
+def installed(package: str) -> InstalledVersion:
     override = os.environ.get(_settings.VLLM_VERSION, "").strip()
     if package == VLLM and override:
         try:
             release_of(override)
         except DeclarationError as error:
             raise PatchError(f"{_settings.VLLM_VERSION}: {error}") from None
-        return Found(override, _settings.VLLM_VERSION)
+        return InstalledVersion(override, _settings.VLLM_VERSION)
     found = from_metadata(package)
     if package == VLLM and not found.present:
         return from_source_tree(package_folder(VLLM))

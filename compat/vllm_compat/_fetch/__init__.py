@@ -15,9 +15,9 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._static.sources import cache, local
-from vllm_compat._static.sources.indexes import Indexes, configured_indexes, redacted
-from vllm_compat._static.sources.source import Progress, Source, parse_version
+from vllm_compat._fetch import cache, local
+from vllm_compat._fetch.indexes import Indexes, configured_indexes, redacted
+from vllm_compat._fetch.source import Progress, Source, parse_version
 
 __all__ = ["Source", "add_source_options", "open_source", "open_sources", "published_releases"]
 
@@ -90,7 +90,7 @@ def _published(
             if version
             else f"Working offline, so the latest {dist} release is not known. Give a version."
         )
-    from vllm_compat._static.sources.client import IndexClient  # Warm runs skip the HTTP stack.
+    from vllm_compat._fetch.client import IndexClient  # Warm runs skip the HTTP stack.
 
     with IndexClient(indexes) as client:
         return client.fetch(dist, version, progress)
@@ -100,7 +100,7 @@ def published_releases(dist: str, args: argparse.Namespace) -> list[Version]:
     """What the configured indexes offer and have not yanked, oldest first."""
     if _is_offline(args.offline):
         raise CompatError(f"Working offline, so the releases of {dist} are not known. Go online.")
-    from vllm_compat._static.sources.client import IndexClient
+    from vllm_compat._fetch.client import IndexClient
 
     with IndexClient(configured_indexes(args.index_url)) as client:
         return client.releases(dist)

@@ -1,0 +1,1 @@
+"""Which packs, releases and variants there are, and which of them fit."""
