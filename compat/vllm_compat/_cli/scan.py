@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 from vllm_compat._cli._shared import print_json
+from vllm_compat._contacts.files import read_plugin
 from vllm_compat._errors import CompatError
 from vllm_compat._fetch import add_source_options, open_sources
 from vllm_compat._fetch.source import parse_version
 from vllm_compat._scan import accepted, output
 from vllm_compat._scan.audit import audit
-from vllm_compat._scan.files import read_plugin
 from vllm_compat._scan.findings import findings_of
 from vllm_compat._scan.page import as_html
 from vllm_compat._scan.starter import starter_pack

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from vllm_compat._contacts.files import Plugin, PluginFile
 from vllm_compat._errors import CompatError
-from vllm_compat._scan.files import File, Plugin
 from vllm_compat._scan.findings import Finding, Kind
 
 VERSION = 1
@@ -33,7 +33,7 @@ def accept_comments(plugin: Plugin, findings: list[Finding]) -> None:
                     finding.accepted = "comment"
 
 
-def _marks(file: File) -> dict[int, set[str]]:
+def _marks(file: PluginFile) -> dict[int, set[str]]:
     """For each line that a comment applies to, the verdicts and kinds that it is limited to."""
     marks: dict[int, set[str]] = {}
     if any("vllm-compat:" in line for line in file.lines):
@@ -47,7 +47,7 @@ def _marks(file: File) -> dict[int, set[str]]:
     return marks
 
 
-def _lines_of(file: File, line: int) -> set[int]:
+def _lines_of(file: PluginFile, line: int) -> set[int]:
     """A formatter may move the comment to the first or last line of a long statement."""
     statements = file.statements_at(line)
     if not statements or hasattr(statements[-1], "body"):

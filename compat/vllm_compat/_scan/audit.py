@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
 
+from vllm_compat._contacts.files import Place, Plugin, PluginFile
 from vllm_compat._declare.target import Target
 from vllm_compat._fetch import Source
-from vllm_compat._scan.files import File, Place, Plugin
 from vllm_compat._scan.judge import Cell, judge_lost, judge_site
 from vllm_compat._scan.release import Release
 from vllm_compat._scan.replacement import Style, installed, style_of
@@ -128,7 +128,7 @@ def _is_made(dotted: str, made: set[str]) -> bool:
     return any(dotted.rsplit(".", cut)[0] in made for cut in range(dotted.count(".")))
 
 
-def _relate(rows: list[Row], files: dict[str, File], index: int, now: Release) -> None:
+def _relate(rows: list[Row], files: dict[str, PluginFile], index: int, now: Release) -> None:
     """What sites mean for each other: fallbacks, repairs of importers, and rivals."""
     running = [r for r in rows if r.site.is_resolved and r.site.runs(index)]
     patched = {row.site.targets[index] for row in running}
@@ -160,7 +160,7 @@ def _relate(rows: list[Row], files: dict[str, File], index: int, now: Release) -
                 row.rivals.append(place)
 
 
-def _exclusive(files: dict[str, File], one: Place, other: Place) -> bool:
+def _exclusive(files: dict[str, PluginFile], one: Place, other: Place) -> bool:
     """Whether two lines are in different arms of one ``if`` or ``try``."""
     if one.file != other.file:
         return False

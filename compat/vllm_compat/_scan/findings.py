@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 
+from vllm_compat._contacts.files import Place
 from vllm_compat._scan.audit import Audit, BrokenImport, Row
-from vllm_compat._scan.files import Place
 from vllm_compat._scan.judge import Cell
 from vllm_compat._static.verdicts import Verdict
 

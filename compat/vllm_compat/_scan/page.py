@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from importlib import resources
 
+from vllm_compat._contacts.files import Place
 from vllm_compat._scan.audit import Row
-from vllm_compat._scan.files import Place
 from vllm_compat._scan.findings import Finding, Kind
 from vllm_compat._scan.judge import Cell
 from vllm_compat._scan.output import Report

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vllm_compat._scan.files import Place
+from vllm_compat._contacts.files import Place
 from vllm_compat._scan.release import Release
 from vllm_compat._scan.trace.log import Log, Write
 from vllm_compat._scan.trace.values import (

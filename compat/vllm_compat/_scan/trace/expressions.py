@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from vllm_compat._scan.files import Place
+from vllm_compat._contacts.files import Place
 from vllm_compat._scan.trace import calls, objects, writes
 from vllm_compat._scan.trace.frame import Frame
 from vllm_compat._scan.trace.values import (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from vllm_compat._scan.files import File, Place
+from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._scan.trace.values import (
     UNKNOWN,
     Atom,
@@ -49,7 +49,7 @@ class Loop:
 @dataclass(eq=False)
 class Frame:
     program: Program = field(repr=False)
-    file: File
+    file: PluginFile
     #: The module or function whose trace this is part of. It stays the same in followed calls.
     unit: ast.AST
     #: The worlds in which this point is reached; none after a return.

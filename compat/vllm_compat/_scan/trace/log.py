@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from vllm_compat._contacts.files import Place
 from vllm_compat._declare.target import Target
-from vllm_compat._scan.files import Place
 from vllm_compat._scan.trace import objects
 from vllm_compat._scan.trace.values import Ref, Value
 from vllm_compat._scan.trace.worlds import EVERYWHERE

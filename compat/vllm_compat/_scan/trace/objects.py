@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from vllm_compat._scan.files import Place
+from vllm_compat._contacts.files import Place
 from vllm_compat._scan.trace.frame import Frame
 from vllm_compat._scan.trace.values import (
     MAX_ALTERNATIVES,

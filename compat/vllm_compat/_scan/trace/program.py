@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from vllm_compat._contacts.files import Gap, Place, Plugin, PluginFile
 from vllm_compat._declare.target import Target
-from vllm_compat._scan.files import File, Gap, Place, Plugin
 from vllm_compat._scan.trace import calls, hints, objects
 from vllm_compat._scan.trace.expressions import evaluate
 from vllm_compat._scan.trace.frame import Frame
@@ -65,7 +65,7 @@ class Program:
         self._owned = {
             name.rsplit(".", cut)[0] for name in self._files for cut in range(name.count(".") + 1)
         }
-        self._scopes: dict[File, Frame] = {}
+        self._scopes: dict[PluginFile, Frame] = {}
         self._waiting: deque[Function] = deque()
         self._defined: Counter[ast.AST] = Counter()
         self._selves: dict[Class, Instance] = {}
@@ -111,7 +111,7 @@ class Program:
         file = self._files.get(module)
         return self._scope(file) if file else None
 
-    def _scope(self, file: File) -> Frame:
+    def _scope(self, file: PluginFile) -> Frame:
         if file not in self._scopes:
             frame = self._scopes[file] = Frame(self, file, file.tree, self.worlds.all)
             package = self.absolute(file, None, 1)
@@ -125,7 +125,7 @@ class Program:
                         frame.names[name] = join(frame.names.get(name, ()), UNKNOWN)
         return self._scopes[file]
 
-    def absolute(self, file: File, name: str | None, level: int) -> str:
+    def absolute(self, file: PluginFile, name: str | None, level: int) -> str:
         parts = file.module.split(".")
         package = parts[: max(len(parts) - level + file.is_package, 0)] if level else []
         return ".".join([*package, name] if name else package)

@@ -6,8 +6,8 @@ import ast
 import re
 from collections.abc import Sequence
 
+from vllm_compat._contacts.files import Place
 from vllm_compat._resolve.scopes import last_name
-from vllm_compat._scan.files import Place
 from vllm_compat._scan.trace import calls, objects, writes
 from vllm_compat._scan.trace.expressions import assign, combine, evaluate
 from vllm_compat._scan.trace.frame import Frame, Handler, Loop, State

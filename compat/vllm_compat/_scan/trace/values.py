@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from vllm_compat._scan.files import Place
+from vllm_compat._contacts.files import Place
 from vllm_compat._scan.trace.worlds import EVERYWHERE
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from vllm_compat._scan.files import Place
+from vllm_compat._contacts.files import Place
 from vllm_compat._scan.trace import objects
 from vllm_compat._scan.trace.frame import Frame
 from vllm_compat._scan.trace.log import Write

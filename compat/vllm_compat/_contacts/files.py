@@ -38,7 +38,7 @@ class Gap(NamedTuple):
 
 
 @dataclass(eq=False)
-class File:
+class PluginFile:
     #: Relative to the root of the source, with forward slashes.
     path: str
     module: str
@@ -63,7 +63,7 @@ class File:
 
 @dataclass
 class Plugin:
-    files: list[File] = field(default_factory=list)
+    files: list[PluginFile] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     #: How many files were left out, as tests or by an exclude pattern.
     excluded: int = 0
@@ -86,7 +86,7 @@ def read_plugin(source: Source, exclude: Sequence[str] = (), *, tests: bool = Fa
             continue
         module = _module_name(source.root, path, packages)
         is_package = Path(path).name == "__init__.py"
-        plugin.files.append(File(path, module, is_package, text.split("\n"), tree))
+        plugin.files.append(PluginFile(path, module, is_package, text.split("\n"), tree))
     if not plugin.files and not plugin.gaps:
         raise CompatError(
             f"Every Python file of {source.label} is a test or is excluded. "

@@ -1,0 +1,1 @@
+"""Collects each place where a plugin touches vLLM."""
