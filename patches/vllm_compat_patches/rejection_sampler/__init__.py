@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from vllm_compat import Patch, missing, no_native_triton, source_contains
+from vllm_compat import Gate, Patch, current_platform, missing, no_native_triton, source_contains
 
 from ._routing import route
 
@@ -16,6 +16,8 @@ V1 = "vllm.v1.sample.rejection_sampler"
 V2 = "vllm.v1.worker.gpu.spec_decode.rejection_sampler_utils"
 # These wraps hardly ever call the original, so any other wrap has to go outside them.
 _INNERMOST = -100
+# vLLM's CPU build puts C++ kernels in the place of the V1 sampler's.
+_not_vllms_cpu = Gate("the platform is not vLLM's own CPU", lambda: not current_platform().is_cpu())
 
 v1 = Patch(
     "rejection-sampler.v1",
@@ -23,7 +25,7 @@ v1 = Patch(
     "speculative decoding fails without Triton.",
     remove_when=missing(V1),
     upstream="https://github.com/vllm-project/vllm/pull/14930",
-    when=no_native_triton,
+    when=no_native_triton & _not_vllms_cpu,
     order=_INNERMOST,
 )
 v1.probe(f"{__name__}._probes:v1")

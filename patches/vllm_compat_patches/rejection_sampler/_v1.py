@@ -131,8 +131,8 @@ def expand_batch_to_tokens(
     x: Tensor, cu_num_tokens: Tensor, num_tokens: int, replace_from: int = 0, replace_to: int = 0
 ) -> Tensor:
     """Repeat each request's value once for each of its tokens."""
-    token = torch.arange(num_tokens, device=x.device)
-    request = (token[:, None] >= cu_num_tokens[:-1]).sum(1)
+    token = torch.arange(num_tokens, dtype=cu_num_tokens.dtype, device=x.device)
+    request = torch.searchsorted(cu_num_tokens[:-1].contiguous(), token, right=True)
     return x.masked_fill(x == replace_from, replace_to)[request]
 
 

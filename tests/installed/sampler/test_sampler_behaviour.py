@@ -130,6 +130,14 @@ def test_expanding_keeps_the_dtype_and_skips_empty_requests_v1(runner, torch):
     assert values[3] == 0
 
 
+def test_expanding_takes_memory_for_the_tokens_alone_v1(runner, torch):
+    from vllm.v1.sample.rejection_sampler import expand_batch_to_tokens
+
+    values, ends = torch.arange(500), torch.arange(1, 501) * 4
+    made = operations(lambda: expand_batch_to_tokens(values, ends, 2000))
+    assert max(tensor.numel() for _, tensor in made) == 2000
+
+
 def operations(call):
     """Each torch operation that the call makes, with the tensors that it returns or writes to."""
     import torch

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from one_patch import applied
+from one_patch import applied, on_platform
 from vllm_compat_patches.rejection_sampler import V2
 from vllm_compat_patches.rejection_sampler._routing import route
 
@@ -45,6 +45,13 @@ def test_results_equal_those_of_the_triton_kernels(batches, tmp_path):
         assert report[name]["patched"] == upstream
         assert {len(row) for rows in upstream.values() for row in rows} == {1, 2, 3, 4}
         assert {len(row) for row in upstream["perfect drafter"]} == {4}
+
+
+def test_it_leaves_the_cpu_build_to_its_native_kernels_v1(unpatched):
+    with on_platform("cpu", "CPU"), applied("rejection-sampler.v1", expect="skipped"):
+        pass
+    with on_platform("cpu", "OOT"), applied("rejection-sampler.v1"):
+        pass
 
 
 def test_callers_that_imported_the_function_get_the_patch_v2(unpatched):
