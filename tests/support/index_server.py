@@ -13,6 +13,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
 def zipped(files):
     """Keys are paths or ZipInfo objects."""
     buffer = io.BytesIO()
@@ -28,7 +35,7 @@ def tarred(files):
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
         for path, content in files.items():
             info = tarfile.TarInfo(path) if isinstance(path, str) else path
-            info.size = len(content)
+            info.size = len(content.encode())
             archive.addfile(info, io.BytesIO(content.encode()))
     return buffer.getvalue()
 

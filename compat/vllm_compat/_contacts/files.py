@@ -5,21 +5,30 @@ from __future__ import annotations
 import ast
 import os
 import platform
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from importlib.util import decode_source
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
+from vllm_compat._contacts.modules import ImportRoots, module_name
 from vllm_compat._errors import CompatError
 from vllm_compat._fetch import Source
+from vllm_compat._fetch.tree import DIFFS, walk
 
 MAX_FILES = 50_000
 MAX_FILE_BYTES = 5_000_000
-_NOT_SOURCE = {"__pycache__", "node_modules", "site-packages"}
+#: Parsing takes up to 500 bytes of memory for each.
+MAX_FILE_TOKENS = 500_000
+_TOKEN = re.compile(r"\w+|\S")
+_EXCLUDE_IT = "If it is only data, leave it out with --exclude"
 _TEST_FOLDERS = {"test", "tests"}
+_UNREADABLE = (OSError, SyntaxError, ValueError, LookupError, RecursionError, MemoryError)
 
 
 class Place(NamedTuple):
@@ -39,7 +48,7 @@ class Gap(NamedTuple):
 
 @dataclass(eq=False)
 class PluginFile:
-    #: Relative to the root of the source, with forward slashes.
+    #: What reports call it. `Plugin.locations` says where it is.
     path: str
     module: str
     is_package: bool
@@ -61,64 +70,122 @@ class PluginFile:
         return found
 
 
+class DiffFile(NamedTuple):
+    """A ``.patch`` or ``.diff`` file."""
+
+    path: str
+    text: str
+
+
 @dataclass
 class Plugin:
     files: list[PluginFile] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    #: How many files were left out, as tests or by an exclude pattern.
+    #: How many Python files were left out, as tests or by an exclude pattern.
     excluded: int = 0
+    stubs: list[PluginFile] = field(default_factory=list)
+    diffs: list[DiffFile] = field(default_factory=list)
+    #: The folders that the files' module names start from, the one with most files first.
+    import_roots: list[Path] = field(default_factory=list)
+    #: Where each file is on disk, by its `path`.
+    locations: dict[str, Path] = field(default_factory=dict)
 
 
 def read_plugin(source: Source, exclude: Sequence[str] = (), *, tests: bool = False) -> Plugin:
     plugin = Plugin()
-    paths = sorted(_walk(source, plugin.gaps))
-    if not paths:
-        raise CompatError(f"{source.label} holds no Python files. Give the plugin's source.")
-    packages = {path.rpartition("/")[0] for path in paths if Path(path).name == "__init__.py"}
-    for path in paths:
-        if (not tests and _is_test(path)) or any(_matches(path, glob) for glob in exclude):
-            plugin.excluded += 1
-            continue
+    for location in _find(source, plugin.gaps):
+        path = _reported_path(source, location)
+        spellings = {path, location.relative_to(source.folder).as_posix()}
+        if (not tests and _is_test(path)) or _is_excluded(spellings, exclude):
+            plugin.excluded += path.endswith(".py")
+        else:
+            plugin.locations[path] = location
+    for path in sorted(plugin.locations):
         try:
-            text, tree = _parse(source.root / path)
-        except (OSError, SyntaxError, ValueError, LookupError, RecursionError, MemoryError) as e:
-            plugin.gaps.append(Gap(Place(path, getattr(e, "lineno", None) or 1), _explain(e)))
-            continue
-        module = _module_name(source.root, path, packages)
-        is_package = Path(path).name == "__init__.py"
-        plugin.files.append(PluginFile(path, module, is_package, text.split("\n"), tree))
-    if not plugin.files and not plugin.gaps:
-        raise CompatError(
-            f"Every Python file of {source.label} is a test or is excluded. "
-            "Pass --tests, or narrow --exclude."
-        )
+            _read(plugin, path)
+        except _UNREADABLE as error:
+            plugin.gaps.append(
+                Gap(Place(path, getattr(error, "lineno", None) or 1), _explain(error))
+            )
+    _require_code(source, plugin)
+    _name_modules(source, plugin)
     return plugin
 
 
-def _walk(source: Source, gaps: list[Gap]) -> Iterator[str]:
+def _find(source: Source, gaps: list[Gap]) -> list[Path]:
     def unlisted(error: OSError) -> None:
-        gaps.append(Gap(Place(os.path.relpath(error.filename, source.root), 1), _explain(error)))
+        gaps.append(Gap(Place(_reported_path(source, Path(error.filename)), 1), _explain(error)))
 
-    count = 0
-    for top in [source.root / package for package in source.packages] or [source.root]:
-        for folder, folders, names in os.walk(top, onerror=unlisted):
-            folders[:] = [name for name in folders if _is_source(Path(folder, name))]
-            found = [name for name in names if name.endswith(".py")]
-            count += len(found)
-            if count > MAX_FILES:
-                raise CompatError(
-                    f"{source.label} holds over {MAX_FILES:,} Python files. "
-                    "Give the folder of the plugin itself."
-                )
-            yield from (Path(folder, name).relative_to(source.root).as_posix() for name in found)
+    found = list(islice(walk(source.tops, unlisted, skip_link="vllm"), MAX_FILES + 1))
+    if len(found) > MAX_FILES:
+        raise CompatError(
+            f"{source.label} holds over {MAX_FILES:,} Python files. "
+            "Give the folder of the plugin itself."
+        )
+    return found
 
 
-def _is_source(folder: Path) -> bool:
-    if folder.name.startswith(".") or folder.name in _NOT_SOURCE:
-        return False
-    if folder.name == "build" and not os.path.exists(folder / "__init__.py"):
-        return False
-    return not os.path.exists(folder / "pyvenv.cfg")
+def _reported_path(source: Source, location: Path) -> str:
+    """From the import root, which is how baselines store it; beside ``src``, from the project."""
+    if location.is_relative_to(source.root):
+        return location.relative_to(source.root).as_posix()
+    path = location.relative_to(source.folder).as_posix()
+    return f"../{path}" if os.path.lexists(source.root / path) else path
+
+
+def _read(plugin: Plugin, path: str) -> None:
+    location = plugin.locations[path]
+    if not location.is_file():
+        raise ValueError("it is not a regular file")
+    if location.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_FILE_BYTES // 1_000_000} MB. {_EXCLUDE_IT}")
+    if path.endswith(DIFFS):
+        plugin.diffs.append(DiffFile(path, location.read_text("utf-8-sig", errors="replace")))
+        return
+    text = decode_source(location.read_bytes())  # As Python does: BOM, coding line, any newline.
+    file = PluginFile(path, "", False, text.split("\n"), _parse(text))
+    (plugin.files if path.endswith(".py") else plugin.stubs).append(file)
+
+
+def _parse(text: str) -> ast.Module:
+    if len(text) > MAX_FILE_TOKENS and any(islice(_TOKEN.finditer(text), MAX_FILE_TOKENS, None)):
+        raise ValueError(
+            f"it is over the limit of {MAX_FILE_TOKENS:,} names, numbers and signs. {_EXCLUDE_IT}"
+        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return ast.parse(text)
+
+
+def _require_code(source: Source, plugin: Plugin) -> None:
+    has_code = any(file.path != "setup.py" for file in plugin.files)
+    if has_code or plugin.diffs or plugin.gaps:
+        return
+    if plugin.excluded:
+        raise CompatError(
+            f"Found no plugin code in {source.label}: all of it is a test or is excluded. "
+            "Pass --tests, or narrow --exclude."
+        )
+    holds = "only a setup.py" if plugin.files else "no Python files"
+    raise CompatError(
+        f"Found no plugin code: {source.label} holds {holds}. Give the plugin's source."
+    )
+
+
+def _name_modules(source: Source, plugin: Plugin) -> None:
+    files = {plugin.locations[file.path]: file for file in plugin.files + plugin.stubs}
+    roots = ImportRoots(source.folder, {location: file.tree for location, file in files.items()})
+    is_as_installed = source.packages or any(source.root.glob("*.dist-info"))
+    found: Counter[Path] = Counter()
+    for location, file in files.items():
+        root = roots.of(location)
+        if is_as_installed and location.is_relative_to(source.root):
+            root = source.root
+        file.module = module_name(location, root)
+        file.is_package = location.stem == "__init__" and location.parent != root
+        if file.tree.body:  # A stray __init__.py makes no root.
+            found[root] += 1
+    plugin.import_roots = [root for root, _ in found.most_common()]
 
 
 def _is_test(path: str) -> bool:
@@ -126,19 +193,11 @@ def _is_test(path: str) -> bool:
     return name == "conftest.py" or not _TEST_FOLDERS.isdisjoint(folders)
 
 
-def _matches(path: str, glob: str) -> bool:
-    return fnmatch(path, glob) or fnmatch(path, f"{glob.rstrip('/')}/*")
-
-
-def _parse(path: Path) -> tuple[str, ast.Module]:
-    if not path.is_file():
-        raise ValueError("it is not a regular file")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"it is over {MAX_FILE_BYTES // 1_000_000} MB")
-    text = decode_source(path.read_bytes())  # As Python reads it: BOM, coding line, any newline.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return text, ast.parse(text)
+def _is_excluded(spellings: set[str], globs: Sequence[str]) -> bool:
+    for path, glob in product(spellings, globs):
+        if fnmatch(path, glob) or fnmatch(path, f"{glob.rstrip('/')}/*"):
+            return True
+    return False
 
 
 def _explain(error: BaseException) -> str:
@@ -150,16 +209,3 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, RecursionError | MemoryError):
         return "not scanned: it is nested too deeply."
     return f"not scanned: {getattr(error, 'strerror', None) or error}."
-
-
-def _module_name(root: Path, path: str, packages: set[str]) -> str:
-    parts = path.removesuffix(".py").split("/")
-    if (root / "__init__.py").is_file():  # The folder given is a package, or a part of one.
-        folder = root
-        while (folder / "__init__.py").is_file() and folder.name:
-            parts.insert(0, folder.name)
-            folder = folder.parent
-    else:  # Folders above the outermost package, such as src/, are not part of the name.
-        starts = (i for i in range(len(parts) - 1) if "/".join(parts[: i + 1]) in packages)
-        parts = parts[next(starts, 0) :]
-    return ".".join(parts[:-1] if parts[-1] == "__init__" else parts)

@@ -16,10 +16,18 @@ from packaging.version import Version
 
 from vllm_compat._errors import CompatError, shown
 from vllm_compat._fetch import cache, local
+from vllm_compat._fetch.cache import answers_folder
 from vllm_compat._fetch.indexes import Indexes, configured_indexes, redacted
 from vllm_compat._fetch.source import Progress, Source, parse_version
 
-__all__ = ["Source", "add_source_options", "open_source", "open_sources", "published_releases"]
+__all__ = [
+    "Source",
+    "add_source_options",
+    "answers_folder",
+    "open_source",
+    "open_sources",
+    "published_releases",
+]
 
 OFFLINE = "VCOMPAT_OFFLINE"
 _PARALLEL = 4
@@ -45,10 +53,12 @@ def open_source(
     offline: bool = False,
     index_url: str | None = None,
     progress: Progress | None = None,
+    sdist: bool = False,
 ) -> Source:
     """Open a version of `dist`, ``name==version``, ``latest``, ``installed``, or a path.
 
     A path is a wheel, an sdist or a folder, and may hold another distribution than `dist`.
+    With `sdist`, a release is taken from its sdist, which unlike a wheel holds its tests.
     """
     if not isinstance(spec, str):
         return local.open_path(Path(spec), dist)
@@ -72,17 +82,24 @@ def open_source(
     if wanted == "installed":
         return local.open_installed(dist)
     indexes = configured_indexes(index_url)
-    source = _published(dist, version, indexes, _is_offline(offline), progress or Progress())
+    source = _published(dist, version, indexes, _is_offline(offline), sdist, progress or Progress())
     return replace(source, label=f"{dist}=={source.version}") if equals else source
 
 
 def _published(
-    dist: str, version: Version | None, indexes: Indexes, offline: bool, progress: Progress
+    dist: str,
+    version: Version | None,
+    indexes: Indexes,
+    offline: bool,
+    sdist: bool,
+    progress: Progress,
 ) -> Source:
+    cached = None
     if version is not None:
         for url in indexes.urls:
-            if source := cache.release_entry(dist, version, url).load():
-                return source
+            cached = cached or cache.release_entry(dist, version, url, sdist).load()
+    if cached and (cached.digest or offline):
+        return cached
     if offline:
         raise CompatError(
             f"Working offline, and {dist} {version} is not in the cache for this index. Run once "
@@ -92,8 +109,14 @@ def _published(
         )
     from vllm_compat._fetch.client import IndexClient  # Warm runs skip the HTTP stack.
 
-    with IndexClient(indexes) as client:
-        return client.fetch(dist, version, progress)
+    try:
+        with IndexClient(indexes) as client:
+            return client.fetch(dist, version, progress, sdist)
+    except CompatError:
+        if not cached:
+            raise
+        progress.say(f"Using the cached {dist} {version}, which lacks its stubs and diffs")
+        return cached
 
 
 def published_releases(dist: str, args: argparse.Namespace) -> list[Version]:

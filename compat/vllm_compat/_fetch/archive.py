@@ -1,4 +1,4 @@
-"""Take the Python files and the metadata out of a wheel or an sdist that nobody has vetted."""
+"""Take the Python files, diffs and metadata out of a wheel or an sdist that nobody has vetted."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from vllm_compat._errors import CompatError, shown
+from vllm_compat._fetch import tree
 from vllm_compat._fetch.source import megabytes
 
 SUFFIXES = (".whl", ".zip", ".tar.gz", ".tgz")
@@ -24,10 +25,13 @@ MAX_SOURCE_BYTES = 500_000_000
 MAX_FILE_BYTES = 20_000_000
 MAX_MEMBERS = 200_000
 _MAX_DEPTH = 100
+_MAX_NAME = 200
 _MAX_HEADER_BYTES = 1_000_000
 
 _UNPACK_IT = "If you trust it, unpack it yourself and give the folder."
-_WANTED = re.compile(r"\.py$|(^|/)PKG-INFO$|\.(dist|egg)-info/(METADATA|entry_points\.txt)$")
+_METADATA = re.compile(
+    r"(^|/)(PKG-INFO|py\.typed)$|\.(dist|egg)-info/(METADATA|entry_points\.txt|requires\.txt)$"
+)
 _ESCAPES = re.compile(r"^/|^[A-Za-z]:|\\|(^|/)\.\.(/|$)|\x00")
 _INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
 _DAMAGE = (
@@ -67,6 +71,13 @@ def check_size(name: str, size: int) -> None:
     _limit(name, "its size", size, MAX_ARCHIVE_BYTES)
 
 
+def _is_read(path: str) -> bool:
+    if path.endswith(tree.CODE + tree.DIFFS):
+        return True
+    tail = path[-_MAX_NAME:]  # The patterns take quadratic time.
+    return bool(_METADATA.search(tail) or tree.PIN_FILES.search(tail))
+
+
 def _wanted(name: str, members: Iterable[_Member]) -> Iterator[_Member]:
     """The members to extract. One bad member condemns the archive, wanted or not."""
     unpacked = source = 0
@@ -81,7 +92,7 @@ def _wanted(name: str, members: Iterable[_Member]) -> Iterator[_Member]:
         unpacked += member.size
         if not is_zip(name):  # Skipping a tar member still decompresses it.
             _limit(name, "its unpacked size", unpacked, MAX_ARCHIVE_BYTES)
-        if member.open and _WANTED.search(member.path):
+        if member.open and _is_read(member.path):
             source += member.size
             _limit(name, shown(member.path), member.size, MAX_FILE_BYTES)
             _limit(name, "its Python source", source, MAX_SOURCE_BYTES)

@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_version
 from packaging.version import Version
 
 from vllm_compat._errors import CompatError
+from vllm_compat._fetch import tree
 from vllm_compat._fetch.source import Progress, Source
 
 VARIABLE = "VCOMPAT_CACHE"
@@ -37,6 +38,20 @@ def folder() -> Path:
     return user_cache_path("vllm-compat") / f"sources-v{FORMAT}"
 
 
+def answers_folder() -> Path:
+    """Where to keep what was worked out about a source, by its `content_key`. May not exist."""
+    return folder() / "answers"
+
+
+def size_of(*folders: Path) -> int:
+    total = 0
+    for top in folders:
+        for path in top.rglob("*"):
+            with suppress(FileNotFoundError):  # Another run may be at work there.
+                total += path.stat().st_size if path.is_file() else 0
+    return total
+
+
 @dataclass(frozen=True)
 class CachedSource:
     key: str
@@ -50,33 +65,35 @@ class CachedSource:
         return folder() / "partial" / self.key
 
     def load(self) -> Source | None:
-        """None also for an entry that something else has damaged, so that it is built again."""
+        """None also for an entry that something else has damaged, so that it is built again.
+
+        An entry without a digest is from when only ``.py`` files and metadata were kept.
+        """
         try:
             record = json.loads((self.path / _RECORD).read_bytes())
-            source = Source(self.path / record["root"], **{f: record[f] for f in _FIELDS})
-            return source if record["format"] == FORMAT and source.root.is_dir() else None
+            root, files = self.path / record["root"], self.path / "files"
+            if record["format"] != FORMAT or not root.is_dir():
+                return None
+            return Source(
+                root,
+                project=None if root == files else files,
+                digest=record.get("digest"),
+                **{field: record[field] for field in _FIELDS},
+            )
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
     def ensure(self, build: Callable[[Path], Source], progress: Progress) -> Source:
-        """Load the entry, first calling `build` with the folder to create if it is absent."""
-        if source := self.load():
+        """Load the entry. If it is absent or old, first call `build` with a folder to create."""
+        source = self.load()
+        if source and source.digest:
             return source
         try:
             with self._held(progress):
-                if source := self.load():
+                source = self.load()
+                if source and source.digest:
                     return source
-                self._discard()
-                self._scratch.mkdir(parents=True)
-                built = build(self._scratch / "files")
-                record = {
-                    "format": FORMAT,
-                    "root": built.root.relative_to(self._scratch).as_posix(),
-                }
-                record.update({field: getattr(built, field) for field in _FIELDS})
-                (self._scratch / _RECORD).write_text(json.dumps(record))
-                self.path.parent.mkdir(exist_ok=True)
-                self._scratch.rename(self.path)
+                self._fill(build)
         except OSError as error:
             raise CompatError(
                 f"Cannot fill the cache in {folder()}: {error}. "
@@ -84,23 +101,31 @@ class CachedSource:
             ) from error
         return self.ensure(build, progress)
 
+    def _fill(self, build: Callable[[Path], Source]) -> None:
+        draft = self._scratch / "new"
+        draft.mkdir(parents=True)
+        built = build(draft / "files")
+        record = {field: getattr(built, field) for field in _FIELDS}
+        record["format"] = FORMAT
+        record["root"] = built.root.relative_to(draft).as_posix()
+        record["digest"] = tree.digest(built.root, built.tops)
+        (draft / _RECORD).write_text(json.dumps(record))
+        self.path.parent.mkdir(exist_ok=True)
+        self._discard()
+        draft.rename(self.path)
+
     def size(self) -> int:
-        total = 0
-        for path in (*self.path.rglob("*"), *self._scratch.rglob("*")):
-            with suppress(FileNotFoundError):  # Another run may be at work there.
-                total += path.stat().st_size if path.is_file() else 0
-        return total
+        return size_of(self.path, self._scratch)
 
     def remove(self, progress: Progress) -> None:
         with self._held(progress):
             self._discard()
 
     def _discard(self) -> None:
-        shutil.rmtree(self._scratch, ignore_errors=True)  # Left by a run that was killed.
+        """The files are deleted when the lock is released."""
         if self.path.exists():
-            self._scratch.parent.mkdir(exist_ok=True)
-            self.path.rename(self._scratch)
-            shutil.rmtree(self._scratch)
+            self._scratch.mkdir(parents=True, exist_ok=True)
+            self.path.rename(self._scratch / "old")
 
     @contextmanager
     def _held(self, progress: Progress) -> Iterator[None]:
@@ -114,6 +139,7 @@ class CachedSource:
             except Timeout:
                 progress.tick(f"Waiting for another run that is fetching {self.key}")
         try:
+            shutil.rmtree(self._scratch, ignore_errors=True)  # Left by a run that was killed.
             yield
         finally:
             shutil.rmtree(self._scratch, ignore_errors=True)
@@ -124,10 +150,13 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
-def release_entry(dist: str, version: Version, index_url: str | None) -> CachedSource:
+def release_entry(
+    dist: str, version: Version, index_url: str | None, sdist: bool = False
+) -> CachedSource:
     """Kept apart by index: a vendor's index can hold other code under the same version."""
     index = index_url and re.sub(r"(?<=://)[^/]*@", "", index_url).rstrip("/")  # Logins rotate.
-    return CachedSource(f"{dist}-{canonicalize_version(version)}-{_digest(index)}")
+    key = f"{dist}-{canonicalize_version(version)}-{_digest(index)}"
+    return CachedSource(f"{key}-sdist" if sdist else key)
 
 
 def file_entry(path: Path) -> CachedSource:

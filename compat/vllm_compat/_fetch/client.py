@@ -72,10 +72,10 @@ class IndexClient:
             raise self._unknown(dist, None, [])
         return sorted({file.version for file in files if not file.package.is_yanked})
 
-    def fetch(self, dist: str, version: Version | None, progress: Progress) -> Source:
+    def fetch(self, dist: str, version: Version | None, progress: Progress, sdist: bool) -> Source:
         """Without a version, the newest final release."""
-        file = self._find(dist, version or self._latest(dist))
-        entry = cache.release_entry(dist, version or file.version, file.index)
+        file = self._find(dist, version or self._latest(dist), sdist)
+        entry = cache.release_entry(dist, version or file.version, file.index, sdist)
 
         def build(into: Path) -> Source:
             name = file.package.filename
@@ -94,13 +94,16 @@ class IndexClient:
             raise CompatError(f"Every release of {dist} is yanked. Give a version.")
         return max(releases, key=lambda version: (not version.is_prerelease, version))
 
-    def _find(self, dist: str, version: Version) -> IndexFile:
+    def _find(self, dist: str, version: Version, sdist: bool) -> IndexFile:
         seen: list[Version] = []
         for index in self._urls:
             files = self._files(index, dist)
             exact = [file for file in files if file.version == version]
             # As for pip, 0.35.0 also means 0.35.0+cpu.
             if found := exact or [f for f in files if Version(f.version.public) == version]:
+                found = [f for f in found if not (sdist and f.package.filename.endswith(".whl"))]
+                if not found:
+                    raise CompatError(f"{dist} {version} has no sdist. Give a checkout of it.")
                 return max(found, key=IndexFile.preference)
             seen += (file.version for file in files)
         raise self._unknown(dist, version, sorted(set(seen)))

@@ -34,7 +34,8 @@ def describe(folder: Path, dist: str, label: str) -> Source:
     versions = [published.get(dist), _written_version(root / package)]
     if not any(folder.glob("*.dist-info")):
         versions.reverse()
-    return Source(root, dist, versions[0] or versions[1], label)
+    project = None if root == folder else folder
+    return Source(root, dist, versions[0] or versions[1], label, project=project)
 
 
 def _import_root(folder: Path, package: str) -> Path:

@@ -12,6 +12,8 @@ from vllm_compat._fetch import archive, cache
 from vllm_compat._fetch.layout import describe, package_of
 from vllm_compat._fetch.source import Progress, Source
 
+INSTALLED = "installed"
+
 
 def open_path(path: Path, dist: str) -> Source:
     if path.is_dir():
@@ -36,13 +38,31 @@ def open_installed(dist: str) -> Source:
         raise CompatError(
             f"{dist} is not installed in this environment. Give a version, a wheel or a folder."
         ) from None
-    recorded = {file.parts[0] for file in installed.files or () if file.name == "__init__.py"}
-    names = [name for name in (package_of(dist), *sorted(recorded)) if name.isidentifier()]
-    for name in names:
+    recorded = _recorded_packages(installed)
+    for name in (package_of(dist), *(package.partition("/")[0] for package in recorded)):
         # For a top-level name this imports nothing, and it follows an editable install.
-        spec = find_spec(name)
-        if spec and spec.origin and spec.submodule_search_locations:
-            root = Path(spec.origin).parent.parent
-            packages = tuple(n for n in dict.fromkeys(names) if (root / n).is_dir())
-            return Source(root, dist, installed.version, "installed", packages)
+        spec = find_spec(name.removesuffix(".py"))
+        if not spec:
+            continue
+        for place in spec.submodule_search_locations or filter(None, [spec.origin]):
+            root = Path(place).parent
+            packages = [package for package in recorded if (root / package).exists()]
+            if spec.origin or not recorded:
+                packages.insert(0, Path(place).name)
+            if packages:
+                return Source(
+                    root, dist, installed.version, INSTALLED, tuple(dict.fromkeys(packages))
+                )
     raise CompatError(f"{dist} is installed, but its package cannot be found. Give its folder.")
+
+
+def _recorded_packages(installed: metadata.Distribution) -> list[str]:
+    """Its outermost packages and loose modules. A namespace package is shared, so is not one."""
+    files = {file for file in installed.files or () if file.suffix == ".py"}
+    found = set()
+    for file in files:
+        first = file.parts[0].removesuffix(".py")
+        if first.isidentifier() and not first.startswith("__editable__"):
+            packages = [folder for folder in file.parents[:-1] if folder / "__init__.py" in files]
+            found.add((packages[-1] if packages else file).as_posix())
+    return sorted(found)

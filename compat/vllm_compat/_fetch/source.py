@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import threading
 import time
 from concurrent.futures import CancelledError
@@ -12,6 +13,7 @@ from typing import TextIO
 from packaging.version import Version
 
 from vllm_compat._declare.versions import MAX_LENGTH
+from vllm_compat._fetch import tree
 
 _SECONDS_BETWEEN_REPORTS = 3.0
 
@@ -29,6 +31,28 @@ class Source:
     #: The size of the wheel or sdist, and how much crossed the network when it was fetched.
     archive_bytes: int = 0
     fetched_bytes: int = 0
+    #: The project's folder, where `root` is only its ``src``.
+    project: Path | None = None
+    #: Of the files, where they cannot change: in the cache.
+    digest: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        """The folder that holds all of the source."""
+        return self.project or self.root
+
+    @property
+    def tops(self) -> list[Path]:
+        """The folders and files that belong to the source."""
+        return [self.root / package for package in self.packages] or [self.folder]
+
+    def content_key(self) -> str:
+        """A file name that stands for the version and for every ``.py``, ``.pyi`` and diff.
+
+        It is stored with what is cached. For any other source, each call reads the files.
+        """
+        digest = self.digest or tree.digest(self.root, self.tops)
+        return hashlib.sha256(f"{self.dist} {self.version} {digest}".encode()).hexdigest()[:32]
 
 
 def parse_version(text: str) -> Version | None:

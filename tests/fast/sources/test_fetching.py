@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from index_server import Index, tarred
+from index_server import Index, tarred, write
 from vllm_compat import CompatError
 from vllm_compat._cli import main
-from vllm_compat._fetch import archive, cache, open_source, open_sources
+from vllm_compat._fetch import answers_folder, archive, cache, open_source, open_sources
 
 ONLINE = argparse.Namespace(offline=False, index_url=None)
 OPEN = """
@@ -57,6 +57,14 @@ def test_a_server_without_working_ranges_sends_the_whole_wheel_once(index, range
 def test_a_release_with_only_an_sdist(index):
     index.files["vllm-1.0.tar.gz"] = tarred({"vllm-1.0/vllm/__init__.py": "SDIST = 1"})
     assert code(open_source("1.0")) == "SDIST = 1"
+
+
+def test_the_sdist_on_request(index):
+    index.publish(code="wheel")
+    with pytest.raises(CompatError, match="has no sdist"):
+        open_source("1.0", sdist=True)
+    index.files["vllm-1.0.tar.gz"] = tarred({"vllm-1.0/vllm/__init__.py": "sdist"})
+    assert [code(open_source("1.0", sdist=sdist)) for sdist in (False, True)] == ["wheel", "sdist"]
 
 
 def test_the_highest_build_that_is_not_yanked_wins(index):
@@ -224,6 +232,29 @@ def test_a_damaged_entry_is_fetched_again(index, record):
     assert code(open_source("1.0")) == "X = 1\n"
 
 
+def test_the_content_key_of_a_release_is_stored(index):
+    index.publish()
+    source = open_source("1.0")
+    key = source.content_key()
+    assert key == open_source(source.root).content_key()
+    (source.root / "vllm/__init__.py").unlink()
+    assert open_source("1.0").content_key() == key
+
+
+def test_an_entry_of_the_first_release_serves_until_it_can_be_completed(index):
+    name = index.publish()
+    source = open_source("1.0")
+    key = source.content_key()
+    record = {"format": 1, "root": "files", "dist": "vllm", "version": "1.0", "label": "1.0"}
+    record.update(archive_bytes=1, fetched_bytes=1)
+    (source.root.parent / "source.json").write_text(json.dumps(record))
+    assert open_source("1.0", offline=True).content_key() == key
+    del index.files[name]
+    assert code(open_source("1.0")) == "X = 1\n"
+    index.publish(code="complete")
+    assert code(open_source("1.0")) == "complete"
+
+
 def test_a_cache_that_cannot_be_written(index, tmp_path):
     index.publish()
     (tmp_path / "cache").write_text("a file")
@@ -236,9 +267,13 @@ def test_the_cache_command_shows_and_clears_only_its_own(index, tmp_path, capsys
         index.publish(version)
         source = open_source(version)
     (tmp_path / "cache/notes.txt").write_text("mine")
+    write(answers_folder(), {f"{source.content_key()}/calls.json": "12345"})
     assert main(["cache", "--json"]) == 0
-    assert [s["version"] for s in json.loads(capsys.readouterr().out)["sources"]] == ["0.9", "0.10"]
+    shown = json.loads(capsys.readouterr().out)
+    assert [entry["version"] for entry in shown["sources"]] == ["0.9", "0.10"]
+    assert shown["bytes"] - sum(s["bytes"] for s in shown["sources"]) == shown["answer_bytes"] == 5
     assert main(["cache", "--clear"]) == 0
     assert "Removed 2 sources" in capsys.readouterr().out
     assert not source.root.exists()
+    assert not answers_folder().exists()
     assert (tmp_path / "cache/notes.txt").read_text() == "mine"

@@ -10,19 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from index_server import tarred, wheel, zipped
+from index_server import tarred, wheel, write, zipped
 from vllm_compat import CompatError
 from vllm_compat._fetch import archive, cache, open_source
 
 PKG_INFO = "Metadata-Version: 2.1\nName: My_Plugin\nVersion: 2.5\n"
 FORMATS = pytest.mark.parametrize(("name", "pack"), [("a.whl", zipped), ("a.tar.gz", tarred)])
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder
 
 
 def opened(tmp_path, name, data):
@@ -75,6 +68,22 @@ def test_installed_is_found_without_being_imported(tmp_path, monkeypatch):
     assert "my_plugin" not in sys.modules
     with pytest.raises(CompatError, match="other-plugin is not installed"):
         open_source("other-plugin==installed")
+
+
+@pytest.mark.parametrize("spec", ["{}", "my-plugin==installed"])
+def test_the_content_key_follows_every_edit(tmp_path, monkeypatch, spec):
+    write(
+        tmp_path, {"my_plugin/__init__.py": "A = 1", "my_plugin-2.5.dist-info/METADATA": PKG_INFO}
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    source = open_source(spec.format(tmp_path))
+    keys = [source.content_key()]
+    for name, text in [("__init__.py", "A = 2"), ("b.py", ""), ("b.pyi", ""), ("c.diff", "")]:
+        write(tmp_path / "my_plugin", {name: text})
+        keys.append(source.content_key())
+    assert len(set(keys)) == 5
+    write(tmp_path / "my_plugin", {"__pycache__/b.pyc": "", "b.py": ""})
+    assert source.content_key() == keys[-1]
 
 
 @pytest.mark.parametrize(("name", "pack"), [("p-2.5.tar.gz", tarred), ("main.zip", zipped)])
