@@ -8,7 +8,8 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from packaging.version import Version
 
@@ -17,14 +18,11 @@ from vllm_compat._declare.conditions import released
 from vllm_compat._declare.patch import Patch
 from vllm_compat._declare.versions import VLLM
 from vllm_compat._runtime.entry import PatchRecord
+from vllm_compat._runtime.ranks import STATUS_METHOD, Patched, comparing_ranks
 from vllm_compat._select.packs import Pack
-from vllm_compat._select.selection import Selection
-
-if TYPE_CHECKING:
-    from vllm_compat._runtime.session import Session
+from vllm_compat._select.selection import Environment, Selection
 
 AnyCallable = Callable[..., Any]
-STATUS_METHOD = "vllm_compat_status"
 _NEWEST = Version("999")
 
 
@@ -33,14 +31,19 @@ def _hook(name: str, without_it: str) -> Patch:
     return Patch(f"vllm-compat.{name}", why=without_it, remove_when=released("<0"), order=outermost)
 
 
-def _session() -> Session | None:
-    from vllm_compat._runtime.session import current
+@dataclass
+class Callbacks:
+    """The way back from the hooks to whoever installs them, who fills it in."""
 
-    return current()
+    session: Callable[[], Patched | None] = lambda: None
+    plugins_loading: Callable[[], None] = lambda: None
+
+
+callbacks = Callbacks()
 
 
 def _salt() -> str | None:
-    session = _session()
+    session = callbacks.session()
     return session.salt() if session else None
 
 
@@ -85,10 +88,8 @@ def _with_our_settings(original: AnyCallable) -> AnyCallable:
 def _also_when_forked(original: AnyCallable) -> AnyCallable:
     # vLLM calls plugins once, and a forked child inherits the flag that says so.
     def load_general_plugins(*args: Any, **kwargs: Any) -> Any:
-        from vllm_compat._runtime.session import plugins_loading
-
         result = original(*args, **kwargs)
-        plugins_loading()
+        callbacks.plugins_loading()
         return result
 
     return load_general_plugins
@@ -97,16 +98,14 @@ def _also_when_forked(original: AnyCallable) -> AnyCallable:
 @agreement.wrap("vllm.distributed.parallel_state:init_world_group")
 def _agreeing(original: AnyCallable) -> AnyCallable:
     def init_world_group(*args: Any, **kwargs: Any) -> Any:
-        from vllm_compat._runtime.ranks import comparing_ranks
-
-        with comparing_ranks(_session()):
+        with comparing_ranks(callbacks.session()):
             return original(*args, **kwargs)
 
     return init_world_group
 
 
 def _worker_status(self: object) -> dict[str, Any] | None:
-    session = _session()
+    session = callbacks.session()
     return session.snapshot() if session else None
 
 
@@ -116,12 +115,12 @@ rpc.add(
 rpc.add(f"vllm.worker.worker_base:WorkerBase.{STATUS_METHOD}", _worker_status, versions="<0.11.1")
 
 
-def entries(session: Session) -> list[PatchRecord]:
+def entries(subject: Environment) -> list[PatchRecord]:
     """The hooks for this release. The kill switch leaves those that carry it and report it."""
     hooks = [ray, checkpoint, rpc]
     if not _settings.kill_switch():
         hooks += [salt, agreement]
-    release = session.subject.version(VLLM) or _NEWEST
+    release = subject.version(VLLM) or _NEWEST
     pack = Pack(__name__, None, tuple(hooks))
     return [
         PatchRecord(Selection(hook, pack, "selected", "", fitting), internal=True)

@@ -7,16 +7,23 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from vllm_compat._errors import CompatError, PatchError
 from vllm_compat._runtime import log, publish
-from vllm_compat._runtime.engine_hooks import STATUS_METHOD
 
-if TYPE_CHECKING:
-    from vllm_compat._runtime.session import Session
-
+STATUS_METHOD = "vllm_compat_status"
 _GRACE_SECONDS = 5.0
+
+
+class Patched(Protocol):
+    """What the hooks into vLLM ask about this process."""
+
+    def salt(self) -> str | None: ...
+
+    def collective(self) -> dict[str, str]: ...
+
+    def snapshot(self) -> dict[str, Any]: ...
 
 
 def differences(by_rank: Mapping[int, Mapping[str, str]]) -> list[str]:
@@ -46,7 +53,7 @@ def _read(store: Any, rank: int, deadline: float) -> dict[str, Any]:
 
 
 @contextmanager
-def comparing_ranks(session: Session | None) -> Iterator[None]:
+def comparing_ranks(session: Patched | None) -> Iterator[None]:
     """Surround the creation of vLLM's world group, which every rank has to enter.
 
     Ranks post to torch's rendezvous store before it and read after it. No collective is used, so
@@ -74,7 +81,7 @@ def comparing_ranks(session: Session | None) -> Iterator[None]:
         )
 
 
-def _warn_of_explicit_cache(session: Session) -> None:
+def _warn_of_explicit_cache(session: Patched) -> None:
     import vllm.config
 
     module = getattr(vllm.config, "vllm", vllm.config)

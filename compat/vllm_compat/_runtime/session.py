@@ -42,7 +42,7 @@ class Session:
             self.vllm = self.subject.found(VLLM).version
             packs = self._load_packs()
             self.entries = [PatchRecord(selection) for selection in select(packs, self.subject)]
-            hooks = engine_hooks.entries(self)
+            hooks = engine_hooks.entries(self.subject)
         except CompatError as error:
             self.broken["settings"] = error
         if _settings.kill_switch():
@@ -257,6 +257,8 @@ def _after_fork_in_child() -> None:
         _current.registry.after_fork()
 
 
+engine_hooks.callbacks.session = current
+engine_hooks.callbacks.plugins_loading = plugins_loading
 _forking = threading.local()
 os.register_at_fork(
     before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
