@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, TypeVar
 
 from vllm_compat._declare.conditions import Condition
 from vllm_compat._declare.gates import Gate
+from vllm_compat._declare.kernels import KernelWatch
+from vllm_compat._declare.sources import Diff, Edit, SourceChange
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM, Range, canonical
 from vllm_compat._errors import DeclarationError, shown
@@ -34,6 +38,10 @@ class Variant:
     package: str
     #: Another package's function that patches `target` wrongly when its module is imported.
     repairs: Target | None = None
+    #: The import package on top of whose changes to `target` this wrap stays.
+    over: str | None = None
+    #: The target is a Triton kernel, and the new value a plain function to launch in its place.
+    kernel: bool = False
 
 
 def declared_in(namespace: dict[str, Any]) -> list[Patch]:
@@ -65,6 +73,10 @@ class Patch:
         collective: All ranks need this patch or none, so start-up stops if they differ.
         parameters: Returns the settings that change the patch's behaviour, as plain data. They
             join the digest, and so the compile-cache key.
+        required: Unless it is obsolete, disabled or gated off, the patch applies or fails. It is
+            never skipped for being outside its ranges, and never superseded.
+        optional: Where the patch would fail, it is skipped with a warning and the process goes on.
+            Naming it in ``VCOMPAT_ENABLE`` makes it fail as any other does.
     """
 
     def __init__(
@@ -79,6 +91,8 @@ class Patch:
         order: int = 0,
         collective: bool = False,
         parameters: Callable[[], object] | None = None,
+        required: bool = False,
+        optional: bool = False,
     ) -> None:
         if not isinstance(id, str) or not _ID.fullmatch(id) or id == "all":
             raise DeclarationError(
@@ -99,6 +113,8 @@ class Patch:
             when = Gate((when.__doc__ or f"{name}() is true").strip().splitlines()[0], when)
         if not isinstance(order, int) or not (parameters is None or callable(parameters)):
             raise DeclarationError(f"Patch {id}: order= is an integer, parameters= a function.")
+        if required and optional:
+            raise DeclarationError(f"Patch {id} cannot be both required and optional.")
         self.id = id
         self.why = why
         self.remove_when = remove_when
@@ -108,7 +124,11 @@ class Patch:
         self.order = order
         self.collective = collective
         self.parameters = parameters
+        self.required, self.optional = bool(required), bool(optional)
+        #: What it does to objects, and what it does to source text.
         self.variants: list[Variant] = []
+        self.edits: list[SourceChange] = []
+        self.watched: list[KernelWatch] = []
         #: The probe, or where to import it.
         self.probe_function: Callable[[], object] | Target | None = None
         caller = sys._getframe(1)
@@ -124,19 +144,29 @@ class Patch:
         versions: str = "",
         package: str | None = None,
         repairs: str | None = None,
+        over: str | None = None,
     ) -> Callable[[F], F]:
         """Decorate a factory that takes the original and returns what is installed in its place.
 
         The factory is called after the target's module has loaded, so heavy imports go inside it.
         `repairs` names another package's function that patches the same target when its module is
         imported. This patch then goes on top of that one, where it would otherwise stand down.
+        `over` names an import package. The wrap goes on top of whatever that package puts in the
+        target's place, before or after this patch applies.
         """
         Target.parse(target)
+        if over is not None:
+            over = over.replace("-", "_") if isinstance(over, str) else over
+            if not isinstance(over, str) or not over.isidentifier():
+                raise DeclarationError(
+                    f"Patch {self.id}: over= names a top-level package, such as 'vllm_ascend', "
+                    f"not {shown(over)}."
+                )
 
         def declare(factory: F) -> F:
             if not callable(factory):
                 raise DeclarationError(f"Patch {self.id}: wrap() decorates a function.")
-            self._declare("wrap", target, factory, versions, package, repairs)
+            self._declare("wrap", target, factory, versions, package, repairs, over)
             return factory
 
         return declare
@@ -153,6 +183,55 @@ class Patch:
         """Create a name that upstream lacks, or has only as an inherited abstract method."""
         self._declare("add", target, value, versions, package)
 
+    def replace_kernel(
+        self, target: str, function: object, *, versions: str = "", package: str | None = None
+    ) -> None:
+        """Run a plain function (or ``"module:name"``) wherever the Triton kernel is launched.
+
+        It names the kernel's parameters that it needs, with or without capitals and ``_ptr``, and
+        may ask for ``grid``. A kernel that the platform has registered is left in place.
+        """
+        self._declare("replace", target, function, versions, package, kernel=True)
+
+    def watch_kernels(
+        self,
+        module: str,
+        *,
+        versions: str = "",
+        reproduced: Iterable[str] = (),
+        uncovered: Iterable[str] = (),
+    ) -> None:
+        """Have `check` name each kernel of a module or package that the pack does not account for.
+
+        The pack accounts for those that it replaces, those whose results it gives by other means
+        (`reproduced`), and those that it is known to do without (`uncovered`).
+        """
+        self.watched.append(KernelWatch.parse(module, versions, reproduced, uncovered))
+
+    def edit(
+        self, target: str, *, old: str, new: str, versions: str = "", package: str | None = None
+    ) -> None:
+        """Put `new` for `old` in the source of a function, a class or a module, in memory.
+
+        `old` is one or more lines, or part of a line. It has to match exactly once inside the
+        target, at any indentation, and `new` takes that indentation.
+        """
+        where = Target.parse(target, allow_module=True)
+        if not isinstance(old, str) or not isinstance(new, str) or not old.strip():
+            raise DeclarationError(f"Patch {self.id}: old= is the code to find, and new= is text.")
+        if old == new:
+            raise DeclarationError(f"Patch {self.id}: old= and new= are the same in {where}.")
+        self.edits.append(Edit(where, old, new, self._range(versions), self._package(package)))
+
+    def diff(
+        self, path: str | os.PathLike[str], *, versions: str = "", package: str | None = None
+    ) -> None:
+        """Apply a unified diff in memory. `path` is relative to the file that makes this call."""
+        if not isinstance(path, str | os.PathLike) or "\n" in str(path):
+            raise DeclarationError(f"Patch {self.id}: diff() takes a path, not {shown(path)}.")
+        folder = Path(sys._getframe(1).f_code.co_filename).absolute().parent
+        self.edits.append(Diff(folder / path, self._range(versions), self._package(package)))
+
     def probe(self, function: Any) -> Any:
         """Set the test that `vllm-compat verify` runs: a function, or ``"module:name"``.
 
@@ -166,13 +245,27 @@ class Patch:
 
     @property
     def targets(self) -> list[Target]:
-        """Each target once, in the order declared."""
+        """The target of each variant, once, in the order declared."""
         return list(dict.fromkeys(variant.target for variant in self.variants))
+
+    @property
+    def changes(self) -> list[Variant | SourceChange]:
+        """All that it declares. Each has `versions` and `package`."""
+        return [*self.variants, *self.edits]
 
     @property
     def removal(self) -> str:
         """The removal condition as a sentence."""
         return self.remove_when.sentence(self.package)
+
+    def _range(self, versions: str) -> Range:
+        covered = Range(versions)
+        if covered and covered.overlap(covered) is None:
+            raise DeclarationError(f"Patch {self.id}: the range '{versions}' covers no release.")
+        return covered
+
+    def _package(self, package: str | None) -> str:
+        return canonical(package) if package else self.package
 
     def _declare(
         self,
@@ -182,17 +275,19 @@ class Patch:
         versions: str,
         package: str | None,
         repairs: str | None = None,
+        over: str | None = None,
+        kernel: bool = False,
     ) -> None:
         new = Variant(
             action,
             Target.parse(target),
             Target.parse(implementation) if isinstance(implementation, str) else implementation,
-            Range(versions),
-            canonical(package) if package else self.package,
+            self._range(versions),
+            self._package(package),
             Target.parse(repairs) if repairs else None,
+            over,
+            kernel,
         )
-        if new.versions and new.versions.overlap(new.versions) is None:
-            raise DeclarationError(f"Patch {self.id}: the range '{versions}' covers no release.")
         for old in self.variants:
             if old.target == new.target and (
                 old.package != new.package or old.versions.overlap(new.versions) is not None

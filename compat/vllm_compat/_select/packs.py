@@ -18,7 +18,9 @@ from vllm_compat._errors import DeclarationError, PatchError
 ENTRY_POINT_GROUP = "vllm_compat.packs"
 _DECLARATIONS = (
     re.compile(rb"Patch\((?<!\wPatch\()"),
-    re.compile(rb"\.(?:wrap|replace|add)\(\s*f?['\"][\w.{}]+:[\w{]"),
+    re.compile(rb"\.(?:wrap|replace|replace_kernel|add)\(\s*f?['\"][\w.{}]+:[\w{]"),
+    re.compile(rb"\.edit\([^()]*\b(?:old|new)\s*="),
+    re.compile(rb"\.diff\([^()]*\.(?:patch|diff)['\"]"),
     re.compile(rb"remove_when\s*="),
 )
 
@@ -75,14 +77,20 @@ def _modules(name: str) -> Iterator[ModuleType]:
             for file in python_files(folder):
                 parts = file[len(folder) + 1 :].removesuffix(".py").split(os.sep)
                 with open(file, "rb") as source:
-                    declares = all(map(str.isidentifier, parts)) and _declares(source.read())
+                    declares = _declares(source.read())
                 if declares and parts != ["__init__"] and parts[-1] != "__main__":
                     names.append(".".join([name, *parts]).removesuffix(".__init__"))
 
 
 def python_files(folder: str | Path) -> list[str]:
-    walk = os.walk(folder)
-    return sorted(os.path.join(at, f) for at, _, files in walk for f in files if f.endswith(".py"))
+    """The files that could be imported: no editor's lock, such as ``.#x.py``, and no ``._x.py``."""
+    found = []
+    for at, folders, files in os.walk(folder):
+        folders[:] = filter(str.isidentifier, folders)
+        for name in files:
+            if name.endswith(".py") and name[:-3].isidentifier():
+                found.append(os.path.join(at, name))
+    return sorted(filter(os.path.isfile, found))
 
 
 def _declares(text: bytes) -> bool:
@@ -110,10 +118,10 @@ def load_pack(name: str) -> Pack:
         ) from error
     patches = tuple(dict.fromkeys(patch for module in modules for patch in _held(module)))
     for patch in patches:
-        if not patch.variants:
+        if not patch.changes:
             raise PatchError(
                 f"Patch {patch.id} in the pack '{name}' has no target. "
-                "Give it one with wrap(), replace() or add()."
+                "Give it one with wrap(), replace(), add(), edit() or diff()."
             )
     if not patches:
         raise PatchError(
