@@ -10,6 +10,7 @@ from itertools import takewhile
 from types import CellType, CodeType, ModuleType
 from typing import Any
 
+from vllm_compat._runtime import tracers
 from vllm_compat._runtime.building import AttributeParts, is_a, is_function
 from vllm_compat._runtime.owners import author, module_text, root_of
 
@@ -50,16 +51,19 @@ class Index:
 
     def __init__(self, wanted: Collection[int], since: str | None = None) -> None:
         self._places: dict[int, list[NameRef]] = {key: [] for key in wanted}
-        keys = self._places.keys()
+        keys, wrappers = self._places.keys(), set(map(id, tracers.kinds()))
         for space in namespaces(since) if wanted else ():
-            if not keys.isdisjoint(map(id, list(space.values()))):
+            values = list(space.values())
+            is_traced = bool(wrappers) and not wrappers.isdisjoint(map(id, map(type, values)))
+            if is_traced or not keys.isdisjoint(map(id, values)):
                 for name, value in list(space.items()):
-                    if id(value) in keys:
-                        self._places[id(value)].append((space, name))
+                    key = id(tracers.beneath(value) if is_traced else value)
+                    if key in keys:
+                        self._places[key].append((space, name))
 
     def of(self, value: object) -> list[NameRef]:
         places = self._places.get(id(value), ())
-        return [(space, name) for space, name in places if space.get(name) is value]
+        return [(s, name) for s, name in places if tracers.beneath(s.get(name)) is value]
 
 
 def importers_of_constant(module: str, name: str, value: object) -> list[NameRef]:

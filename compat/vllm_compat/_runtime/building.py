@@ -9,12 +9,16 @@ from collections.abc import Callable
 from itertools import pairwise
 from types import CellType, FunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
-_LRU_CACHE = type(functools.lru_cache(len))
+from vllm_compat._resolve import causes
+from vllm_compat._runtime import caches
+
 _ATTRIBUTES = (property, functools.cached_property)
 #: Every function that a patch has built and that is still alive, in place or not.
 BUILT: WeakSet[FunctionType] = WeakSet()
+#: Classes that go by their target's name, each with the module and the name that it was made with.
+RENAMED: WeakKeyDictionary[type, tuple[str, str]] = WeakKeyDictionary()
 
 
 class Refusal(Exception):
@@ -52,7 +56,7 @@ class AttributeParts(NamedTuple):
             inner = raw.func
         else:
             descriptor = None
-        if is_a(inner, _LRU_CACHE):
+        if is_a(inner, caches.LRU_CACHE):
             return cls(inner.__wrapped__, descriptor, inner)
         return cls(inner, descriptor)
 
@@ -63,13 +67,13 @@ class AttributeParts(NamedTuple):
     def holding(self, new: AttributeParts) -> AttributeParts:
         """This shape around a new inside. A descriptor or cache that comes with it is kept."""
         if new.descriptor is not None and new.is_attribute != self.is_attribute:
-            raise Refusal("one of the two is a property and the other is not. Match the kinds")
+            raise Refusal(causes.PROPERTY)
         return AttributeParts(new.inner, new.descriptor or self.descriptor, new.cache or self.cache)
 
     def build(self, owner: object, name: str) -> Any:
         value, descriptor = self.inner, self.descriptor
         if self.cache is not None:
-            value = functools.lru_cache(**self.cache.cache_parameters())(value)
+            value = caches.around(value, self.cache)
         if is_a(descriptor, property):
             return descriptor.getter(value)
         if descriptor is not None:
@@ -217,11 +221,26 @@ def fitted(new: Any, old: Any, owner: object, *, wraps: bool) -> Any:
     return _same_flavour(new, old, wraps)
 
 
+def through_cache(shape: AttributeParts) -> Any:
+    """Stands for a cached function, and answers with the results that it already has."""
+    function: Any = functools.wraps(shape.inner)(_forwarder(shape.cache, "sync"))
+    BUILT.add(function)
+    return function
+
+
 def inherited(owner: type, name: str, shape: AttributeParts) -> Any:
     """Stands for an inherited function, and finds it at call time to see later patches to bases."""
 
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(super(owner, self), name)(*args, **kwargs)
+
+    def constructor(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # object.__init__ ignores what __new__ takes, but only while nothing overrides __init__.
+        order = type(self).__mro__
+        after = next(base for base in order[order.index(owner) + 1 :] if name in vars(base))
+        if after is object and any("__new__" in vars(base) for base in order[:-1]):
+            return None
+        return method(self, *args, **kwargs)
 
     def static(*args: Any, **kwargs: Any) -> Any:
         return getattr(super(owner, owner), name)(*args, **kwargs)
@@ -232,6 +251,8 @@ def inherited(owner: type, name: str, shape: AttributeParts) -> Any:
 
     call = static if is_a(shape.descriptor, staticmethod) else method
     chosen: Any = attribute if shape.is_attribute else call
+    if shape.inner is object.__init__:
+        chosen = constructor
     kind = flavour(shape.inner)
     return functools.wraps(shape.inner)(chosen if kind == "sync" else _forwarder(chosen, kind))
 

@@ -10,14 +10,17 @@ from itertools import islice
 from types import CellType, MethodType
 from typing import Any
 
-from vllm_compat._runtime import aliases
+from vllm_compat._runtime import aliases, tracers
 from vllm_compat._runtime.building import BUILT, AttributeParts, is_a, is_function
+from vllm_compat._runtime.owners import root_of
 
 _MOST = 5
 
 
 def spare_references(space: Any, name: str) -> int:
     """How many references ``space[name]`` has besides that one. It spares most heap searches."""
+    if tracers.is_tracer(space[name]):
+        return 1  # They cannot be counted through it.
     control: Any = {name: staticmethod(lambda: None)}
     spare = sys.getrefcount(space[name]) - sys.getrefcount(control[name])
     if is_a(space[name], staticmethod, classmethod):
@@ -50,7 +53,7 @@ def _labels(containers: list[Any], spaces: list[aliases.Namespace]) -> dict[int,
     return labels
 
 
-def holders(value: object, descriptor: object) -> list[str]:
+def holders(value: object, descriptor: object, package: str) -> list[str]:
     """Describe a few of the things that hold `value`, besides modules and patches."""
     spaces = aliases.namespaces()
     known = set(map(id, (descriptor, *_parts(list(BUILT), value), *spaces)))
@@ -67,6 +70,8 @@ def holders(value: object, descriptor: object) -> list[str]:
             continue  # A decorator, whose closure counts, or the class that slots=True discarded.
         elif is_a(holder, dict, list, set, tuple, functools.partial, staticmethod):
             containers.append(holder)
+        elif root_of(type(holder).__module__) == package and not is_a(value, type):
+            found[f"an existing {type(holder).__name__}"] = None
     labels = _labels(containers, spaces)
     for holder in containers:
         # Python itself keeps every class in nameless tuples and dicts.

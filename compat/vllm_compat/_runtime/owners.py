@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from vllm_compat._runtime.building import AttributeParts, is_a, is_function, is_ours
+from vllm_compat._runtime.building import RENAMED, AttributeParts, is_a, is_function, is_ours
 
 # Libraries whose decorators and classes upstream uses, often through helpers of its own.
 _LIBRARIES = {"numpy", "pydantic", "torch", "transformers", "triton", "typing_extensions"}
@@ -40,7 +40,8 @@ def author(value: Any) -> str:
         name = value.__globals__.get("__name__", "")
         generated = value.__code__.co_filename.startswith("<") and name not in sys.modules
         return "builtins" if generated else str(name)
-    return str((value if is_a(value, type) else type(value)).__module__)
+    cls = value if is_a(value, type) else type(value)
+    return str(RENAMED[cls][0] if RENAMED and cls in RENAMED else cls.__module__)
 
 
 def _layers(value: Any) -> Iterator[Any]:

@@ -2,74 +2,86 @@
 
 from __future__ import annotations
 
-import ast
+import enum
 import inspect
 import re
 import sys
 from collections.abc import Iterator
+from types import MemberDescriptorType
 from typing import Any
 
 from vllm_compat._declare.target import Target
+from vllm_compat._resolve import causes
+from vllm_compat._resolve.torch_ops import registers_op
 from vllm_compat._runtime import aliases
 from vllm_compat._runtime.building import AttributeParts, Refusal, is_a, is_function
 from vllm_compat._runtime.owners import author, module_text
 
-_OP_REGISTRARS = {"direct_register_custom_op", "impl", "register_kernel", "custom_op"}
 _OP_TYPES = {"CustomOpDef", "OpOverload", "OpOverloadPacket"}
 _CAPABILITY = re.compile(r"(supports|is|has|requires)_\w+|default_\w*pooling_type|attn_type")
 
 
-def _registered_as_op(function: Any) -> bool:
-    """Whether the function's own module hands it to torch's dispatcher."""
-    name = function.__name__
-    text = module_text(author(function))
-    # Parsing a module costs tens of milliseconds, so the text has to give cause first.
-    after = (rest for word in _OP_REGISTRARS for rest in text.split(f"{word}(")[1:])
-    if not any(name in re.findall(r"\w+", rest[:1000].partition("\n\n")[0]) for rest in after):
-        return False
+def _is_op(value: Any) -> bool:
+    if is_function(value) and "torch" in sys.modules:
+        return registers_op(module_text(author(value)), value.__name__)
+    return type(value).__name__ in _OP_TYPES
 
-    def registers(node: ast.AST) -> bool:
-        callee = getattr(node, "func", None)
-        return getattr(callee, "attr", getattr(callee, "id", None)) in _OP_REGISTRARS
 
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.Call) and registers(node):
-            values = [*node.args, *(keyword.value for keyword in node.keywords)]
-            if any(isinstance(value, ast.Name) and value.id == name for value in values):
-                return True
-        is_it = isinstance(node, ast.FunctionDef) and node.name == name
-        if is_it and any(map(registers, getattr(node, "decorator_list", ()))):
+def _has_fields(cls: type) -> bool:
+    tables = ("__dataclass_fields__", "__pydantic_fields__", "__struct_fields__")
+    return any(hasattr(cls, table) for table in tables) or bool(_tuple_fields(cls))
+
+
+def _tuple_fields(cls: type) -> tuple[str, ...]:
+    return getattr(cls, "_fields", ()) if issubclass(cls, tuple) else ()
+
+
+def _is_field(cls: type, name: str) -> bool:
+    for table in ("__dataclass_fields__", "__pydantic_fields__"):
+        field = inspect.getattr_static(cls, table, {}).get(name)
+        if field is not None and "CLASSVAR" not in repr(getattr(field, "_field_type", "")):
             return True
-    return False
+    return name in getattr(cls, "__struct_fields__", ())
+
+
+def _cause_in_class(cls: type, name: str, value: Any, adding: bool) -> str | None:
+    decorators = inspect.getattr_static(cls, "__pydantic_decorators__", None)
+    kinds = getattr(decorators, "__dataclass_fields__", ())
+    if any(name in getattr(decorators, kind) for kind in kinds):
+        return causes.VALIDATOR
+    if _is_field(cls, name):
+        return causes.FIELD
+    if name in _tuple_fields(cls):
+        return causes.TUPLE_FIELD
+    if adding and name == "__post_init__" and _has_fields(cls):
+        return causes.POST_INIT
+    if isinstance(cls, enum.EnumMeta) and name in cls.__members__:
+        return causes.ENUM_MEMBER
+    if type(value) is MemberDescriptorType:
+        return causes.SLOT
+    if name == "__slots__" or (name in causes.LAYOUT_NAMES and _has_fields(cls)):
+        return causes.LAYOUT
+    return causes.OBJECT_NEW if value is object.__new__ else None
 
 
 def refuse_target(owner: Any, name: str, value: Any, adding: bool) -> None:
-    if not isinstance(owner, type):
-        is_op = type(value).__name__ in _OP_TYPES
-        if is_op or ("torch" in sys.modules and is_function(value) and _registered_as_op(value)):
-            raise Refusal(
-                "it is registered as a torch op, and the dispatcher keeps calling what it was "
-                "given. Patch a function that it calls, or the caller of the op"
-            )
+    if is_a(owner, type):
+        if cause := _cause_in_class(owner, name, value, adding):
+            raise Refusal(cause)
+    elif is_a(owner, enum.Enum) and name.strip("_") in ("name", "value"):
+        raise Refusal(causes.ENUM_MEMBER)
+    elif _is_op(value):
+        raise Refusal(causes.TORCH_OP)
+
+
+def refuse_addition(owner: Any, name: str, value: Any) -> None:
+    """In a class body this value would have become a field or a member. Now it would not."""
+    if not is_a(owner, type) or causes.is_code(value):
         return
-    decorators = inspect.getattr_static(owner, "__pydantic_decorators__", None)
-    kinds = getattr(decorators, "__dataclass_fields__", ())
-    if any(name in getattr(decorators, kind) for kind in kinds):
-        raise Refusal(
-            "it is a pydantic validator or serializer, which pydantic has already compiled. "
-            "Patch a function that it calls, or __post_init__"
-        )
-    for table in ("__dataclass_fields__", "__pydantic_fields__"):
-        field = inspect.getattr_static(owner, table, {}).get(name)
-        if field is not None and "CLASSVAR" not in repr(getattr(field, "_field_type", "")):
-            raise Refusal(
-                "it is a field, whose default is already part of the constructor. "
-                "Wrap __post_init__ or __init__ instead"
-            )
-    if issubclass(owner, tuple) and name in getattr(owner, "_fields", ()):
-        raise Refusal("it is a field of a named tuple. Patch the code that builds the tuple")
-    if adding and name == "__post_init__" and hasattr(owner, "__dataclass_fields__"):
-        raise Refusal("the generated constructor would never call it. Wrap __init__ instead")
+    if isinstance(owner, enum.EnumMeta) and not name.startswith("_"):
+        raise Refusal(causes.ENUM_MEMBER)
+    if _has_fields(owner) and causes.looks_like_a_field(name):
+        raise Refusal(causes.NEW_FIELD)
 
 
 def _is_kernel(value: object) -> bool:
@@ -78,13 +90,9 @@ def _is_kernel(value: object) -> bool:
 
 def refuse_value(new: Any, old: Any) -> None:
     if _is_kernel(old) and not hasattr(type(new), "__getitem__"):
-        raise Refusal(
-            "it is a Triton kernel, launched as kernel[grid](...), and the new value cannot be. "
-            "Give another kernel, patch the function that launches it, or from vLLM 0.31 use "
-            "vllm.triton_utils.dispatcher.register_kernels"
-        )
+        raise Refusal(causes.KERNEL)
     if is_a(old, type) and not is_a(new, type):
-        raise Refusal("it is a class and the new value is not. Patch its __init__ instead")
+        raise Refusal(causes.NOT_A_CLASS)
 
 
 def _mentions(annotation: Any, cls: type) -> bool:

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import difflib
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from types import ModuleType
+from types import MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
 
 from vllm_compat._declare.gates import is_importing_here
 from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.target import Target
-from vllm_compat._runtime import building, leftovers, refusals
+from vllm_compat._resolve import causes
+from vllm_compat._runtime import building, caches, kernels, leftovers, refusals, tracers
 from vllm_compat._runtime.building import AttributeParts, Refusal, is_a, is_function
 from vllm_compat._runtime.owners import author, root_of
 
 ABSENT: Any = object()
 _NAMES = ("__module__", "__name__", "__qualname__")
+_BUILT_IN_METHODS = (WrapperDescriptorType, MethodDescriptorType)
 
 
 class Unready(Exception):
@@ -39,27 +42,27 @@ def locate(target: Target) -> tuple[Any, str]:
     owner: Any = sys.modules[target.module]
     for part in target.path[:-1]:
         try:
-            owner = getattr(owner, part)
+            owner = tracers.beneath(getattr(owner, part))
         except AttributeError:
             raise not_found(owner, part) from None
     name = target.name
     if is_a(owner, ModuleType) and name not in vars(owner):
-        value = getattr(owner, name, ABSENT)
+        value = tracers.beneath(getattr(owner, name, ABSENT))
         if value is not ABSENT and name not in vars(owner):
             # A lazy module serves it. Patching that facade would leave the definition as it is.
             home = sys.modules.get(getattr(value, "__module__", None) or "")
             defined_as = getattr(value, "__name__", name)
-            if home is None or vars(home).get(defined_as, ABSENT) is not value:
-                raise Refusal("a lazy module computes it on each access. Target its definition")
+            if home is None or lookup(home, defined_as)[0] is not value:
+                raise Refusal(causes.COMPUTED)
             return home, defined_as
     return owner, name
 
 
 def lookup(owner: Any, name: str) -> tuple[Any, Any]:
-    """The raw attribute, descriptor and all, and the class or module that defines it."""
+    """The raw attribute, with its descriptor but under any tracer, and what defines it."""
     for holder in owner.__mro__ if is_a(owner, type) else (owner,):
         if name in getattr(holder, "__dict__", ()):
-            return vars(holder)[name], holder
+            return tracers.beneath(vars(holder)[name]), holder
     return (ABSENT if is_a(owner, type, ModuleType) else getattr(owner, name, ABSENT)), None
 
 
@@ -77,11 +80,27 @@ def _imported(reference: Target, *, as_method: bool) -> Any:
     return value
 
 
-def _refresh_abstract(cls: type) -> None:
-    abc.update_abstractmethods(cls)
-    subclasses: list[type] = type.__subclasses__(cls)
-    for subclass in subclasses:
-        _refresh_abstract(subclass)
+def _family(cls: type) -> list[type]:
+    """A class and all that derive from it, each after its base."""
+    family = [cls]
+    for member in family:
+        family += type.__subclasses__(member)
+    return family
+
+
+def _only_traces_a_base(owner: Any, name: str) -> bool:
+    """Whether a class has this attribute only because a tracer wrapped the inherited one."""
+    if not is_a(owner, type) or not tracers.is_tracer(vars(owner).get(name)):
+        return False
+    inherited = next((vars(base)[name] for base in owner.__mro__[1:] if name in vars(base)), ABSENT)
+    return tracers.beneath(inherited) is lookup(owner, name)[0]
+
+
+def _is_found_by_name(cls: type) -> bool:
+    value: Any = sys.modules.get(cls.__module__)
+    for part in cls.__qualname__.split("."):
+        value = getattr(value, "__dict__", {}).get(part)
+    return value is cls
 
 
 class Slot:
@@ -90,18 +109,22 @@ class Slot:
     # With no dict, a slot is not mistaken for a table that holds the original.
     __slots__ = (
         *("owner", "name", "target", "definer", "is_own", "is_native", "spare_references"),
-        *("pristine", "base", "installed", "stale", "_names", "_is_renamed"),
+        *("pristine", "base", "installed", "stale", "cautions"),
+        *("_names", "_is_renamed", "_renamed_class"),
     )
 
     def __init__(self, owner: Any, name: str, target: Target) -> None:
         self.owner, self.name, self.target = owner, name, target
-        self.is_own = name in getattr(owner, "__dict__", ())
+        own = getattr(owner, "__dict__", {})
+        self.is_own = name in own and not _only_traces_a_base(owner, name)
         #: Counted before anything here refers to the original.
-        self.spare_references = leftovers.spare_references(vars(owner), name) if self.is_own else 0
+        self.spare_references = leftovers.spare_references(own, name) if self.is_own else 0
         self.pristine, self.definer = lookup(owner, name)
         self.installed = self.pristine
         #: What this slot held since the last sweep for aliases.
         self.stale: list[Any] = []
+        #: Warnings that could only be found out before anything was installed.
+        self.cautions: list[str] = []
         self.base = AttributeParts.of(self.pristine)
         inner = self.base.inner
         self._names = {key: getattr(inner, key) for key in _NAMES} if is_function(inner) else {}
@@ -113,11 +136,15 @@ class Slot:
         if not (self.is_native and self._names):
             qualname = f"{owner.__qualname__}.{name}" if is_a(owner, type) else name
             self._names = dict(zip(_NAMES, (home_of(owner), name, qualname), strict=True))
-        if not self.is_own and is_a(owner, type) and is_function(inner):
+        is_method = is_function(inner) or type(inner) in _BUILT_IN_METHODS
+        if not self.is_own and is_a(owner, type) and is_method:
             self.base = AttributeParts(
                 building.inherited(owner, name, self.base), self.base.descriptor
             )
+        elif is_method and self.base.cache and caches.has_results_to_keep(self.base.cache):
+            self.base = self.base._replace(inner=building.through_cache(self.base))
         self._is_renamed = False
+        self._renamed_class: type | None = None
 
     def is_intact(self) -> bool:
         return self.installed is self.pristine or lookup(self.owner, self.name)[0] is self.installed
@@ -129,6 +156,8 @@ class Slot:
             raise not_found(self.owner, self.name)
         if is_a(value, Target):
             value = _imported(value, as_method=is_a(self.owner, type))
+        if variant.kernel:
+            return AttributeParts(kernels.stand_in(below.inner, value, self.target.module))
         if wraps:
             value = value(below.inner)
         new = AttributeParts.of(value)
@@ -141,6 +170,8 @@ class Slot:
                 f"a {type(new.descriptor).__name__} works only in a class. Give a function"
             )
         refusals.refuse_value(new.inner, below.inner)
+        if below.inner is ABSENT and new.descriptor is None:
+            refusals.refuse_addition(self.owner, self.name, new.inner)
         inner = building.fitted(new.inner, below.inner, self.owner, wraps=wraps)
         written = new.inner if is_function(new.inner) else inner
         same_descriptor = new.descriptor is None or type(new.descriptor) is type(below.descriptor)
@@ -177,22 +208,53 @@ class Slot:
             self._name([shape.inner for shape in shapes])
             value = shapes[-1].build(self.owner, self.name)
         if ours:  # Otherwise someone has overwritten it since, and it is theirs now.
-            # What an instance keeps in a slot or behind a property is not in its dict.
-            in_dict = self.name in getattr(self.owner, "__dict__", ())
-            if shapes or self.is_own or not (in_dict or value is ABSENT):
-                setattr(self.owner, self.name, value)
-            elif in_dict:
-                delattr(self.owner, self.name)
-        for cache in (
-            AttributeParts.of(self.pristine).cache,
-            AttributeParts.of(self.installed).cache,
-        ):
-            if cache is not None:
-                cache.cache_clear()
+            self._store(value, restoring=not shapes)
+            self._reach_traced_subclasses(value)
+        self._name_class(value if shapes else None)
+        old, new = AttributeParts.of(self.installed).cache, AttributeParts.of(value).cache
+        if old is not None and new is not None:
+            caches.carry_attributes(old, new)
         self.stale.append(self.installed)
         self.installed = value
         if is_a(self.owner, abc.ABCMeta):
-            _refresh_abstract(self.owner)
+            for cls in _family(self.owner):
+                abc.update_abstractmethods(cls)
+
+    def _store(self, value: Any, *, restoring: bool) -> None:
+        # What an instance keeps in a slot or behind a property is not in its dict.
+        own = getattr(self.owner, "__dict__", {})
+        if tracers.is_tracer(own.get(self.name)) and value is not ABSENT:
+            tracers.put_beneath(own[self.name], value)
+        elif not restoring or self.is_own or not (self.name in own or value is ABSENT):
+            setattr(self.owner, self.name, value)
+        elif self.name in own:
+            delattr(self.owner, self.name)
+
+    def _reach_traced_subclasses(self, value: Any) -> None:
+        """A tracer on an inherited method holds the base's, and leaves a copy when it is undone."""
+        if not (tracers.kinds() and is_a(self.owner, type)) or value is ABSENT:
+            return
+        for subclass in _family(self.owner)[1:]:
+            held = vars(subclass).get(self.name, ABSENT)
+            if held is ABSENT or tracers.beneath(held) is not self.installed:
+                continue
+            if tracers.is_tracer(held):
+                tracers.put_beneath(held, value)
+            elif is_function(held) and self.installed is not self.pristine:
+                setattr(subclass, self.name, value)
+
+    def _name_class(self, value: Any) -> None:
+        """A class that was made in a function pickles only under the name that it now has."""
+        if (renamed := self._renamed_class) is not None:
+            renamed.__module__, renamed.__qualname__ = building.RENAMED.pop(renamed)
+            self._renamed_class = None
+        is_new_class = is_a(value, type) and value is not self.pristine
+        if is_new_class and is_a(self.owner, type, ModuleType) and not _is_found_by_name(value):
+            made_as = value.__module__, value.__qualname__
+            with contextlib.suppress(TypeError):  # A built-in type, which cannot be renamed.
+                value.__module__ = self._names["__module__"]
+                value.__qualname__ = self._names["__qualname__"]
+                building.RENAMED[value], self._renamed_class = made_as, value
 
     def _name(self, stack: list[Any]) -> None:
         """Give every function a name that resolves, so that each still pickles by reference."""

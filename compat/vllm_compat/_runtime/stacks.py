@@ -14,10 +14,10 @@ from types import ModuleType
 from typing import Any
 
 from vllm_compat._declare.target import Target
-from vllm_compat._runtime import aliases
+from vllm_compat._runtime import aliases, tracers
 from vllm_compat._runtime.building import AttributeParts, is_a, is_function
 from vllm_compat._runtime.entry import Binding
-from vllm_compat._runtime.slot import ABSENT, Slot, home_of
+from vllm_compat._runtime.slot import Slot, home_of, lookup
 
 
 class LayerError(Exception):
@@ -60,7 +60,7 @@ class Stacks:
         if stack and stack.layers() and not stack.built:
             return stack
         in_module = is_a(owner, ModuleType)
-        key = id(vars(owner).get(name, ABSENT)) if in_module else 0
+        key = id(lookup(owner, name)[0]) if in_module else 0
         stack = self._by_value.get(key)
         if stack and id(stack.slot.installed) == key and stack.layers():
             return stack
@@ -169,7 +169,7 @@ def _rebind(stack: Stack, index: aliases.Index) -> None:
                 means_the_target = name == slot.name and place not in stack.bystanders
                 if not means_the_target:
                     continue
-            space[name] = slot.installed
+            tracers.assign(space, name, slot.installed)
 
 
 def _saved_copies(stack: Stack) -> set[tuple[int, str]]:

@@ -114,16 +114,94 @@ def test_property_keeps_its_setter(toy):
     assert instance.prop == ("patched", 5)
 
 
-def test_lru_cache_keeps_its_api_and_is_cleared_both_ways(box, toy):
+@pytest.mark.parametrize(
+    "pack", [TAGGING, "patch('p').replace({target!r}, lambda x: ('patched', x))"]
+)
+def test_lru_cache_keeps_its_api_attributes_and_contents(box, toy, pack):
     module = box.load("toy")
     original = module.cached
+    original.label, original.count = "mine", 1
     assert original(1) == 1
-    toy(TAGGING, target="toy:cached")
+    toy(pack, target="toy:cached")
     assert module.cached(1) == module.cached(1) == ("patched", 1)
     assert module.cached.cache_info()[:3] == (1, 1, 7)
+    assert module.cached.label == "mine"
+    assert box.record("p").warnings == ()
+    module.cached.count += 1
     vllm_compat.revert()
     assert module.cached is original
-    assert original.cache_info().currsize == 0
+    assert (original.count, original(1), original.cache_info().misses) == (2, 1, 1)
+
+
+def test_a_wrap_does_not_make_a_second_of_what_a_cache_made_once(box):
+    box.write(toy="import functools\n@functools.cache\ndef pool(): return object()")
+    first = box.load("toy").pool()
+    box.pack(TAGGING.format(target="toy:pool"))
+    module = box.applied("toy")
+    assert module.pool() == ("patched", first)
+    module.pool.cache_clear()
+    assert module.pool()[1] is not first
+
+
+def test_a_recursive_cache_keeps_no_patched_result(box):
+    box.write(toy="import functools\n@functools.cache\ndef down(n): return n and down(n - 1)")
+    assert box.load("toy").down(1) == 0
+    box.pack(TAGGING.format(target="toy:down"))
+    module = box.applied("toy")
+    assert module.down(2) == ("patched", ("patched", ("patched", 0)))
+    vllm_compat.revert()
+    assert module.down(2) == 0
+
+
+BARE = """
+class Plain: pass
+class Sized:
+    def __init__(self, size): self.size = size
+class Mixed(Plain, Sized): pass
+class Number(Plain):
+    def __new__(cls, value): return object.__new__(cls)
+"""
+
+
+def test_wrap_of_the_init_of_object_keeps_every_way_to_construct(box):
+    box.write(toy=BARE)
+    box.pack("""
+        @patch("p").wrap("toy:Plain.__init__")
+        def _(original):
+            def __init__(self, *args, **kwargs):
+                original(self, *args, **kwargs)
+                self.marked = True
+            return __init__
+    """)
+    toy = box.applied("toy")
+    assert vars(toy.Plain()) == vars(toy.Number(1)) == {"marked": True}
+    assert vars(toy.Mixed(3)) == {"size": 3, "marked": True}
+    with pytest.raises(TypeError):
+        toy.Plain(1)
+    vllm_compat.revert()
+    assert [vars(x) for x in (toy.Plain(), toy.Number(1), toy.Mixed(3))] == [{}, {}, {"size": 3}]
+
+
+FACTORY = """
+from toy import Base as Saved
+def make(original):
+    class Made(original):
+        def method(self, x): return Saved.method(self, x) + 1
+    return Made
+"""
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["wrap('toy:Base')(make)", "replace('toy:Base', make(Saved))", "add('toy:New', make(Saved))"],
+)
+def test_a_class_made_in_a_function_pickles(toy, change):
+    module = toy(f"{FACTORY}patch('p').{change}")
+    made = getattr(module, "New", module.Base)
+    twin = pickle.loads(pickle.dumps(made()))
+    assert (type(twin), twin.method(1)) == (made, 2)
+    vllm_compat.revert()
+    assert (made.__module__, made.__qualname__) == ("pack", "make.<locals>.Made")
 
 
 def test_sync_wrapper_of_a_coroutine_stays_async(toy):
