@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import os
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-from vllm_compat import _settings
-from vllm_compat._runtime import publish
+from vllm_compat._runtime import publish, state_folder
 
 Process = dict[str, Any]
-MAX_RECORD_BYTES = 4 << 20
 _KEYS = {"pid": int, "parent": int, "role": str, "digest": str, "engines": list, "patches": list}
 _HELPERS = ("worker", "engine core", "process")
 
 
-def _read(path: Path) -> Process | None:
+def _read(folder: state_folder.StateFolder, name: str) -> Process | None:
     """A record, if it is whole and its process is still the one that wrote it."""
     try:
-        info = path.stat()
-        record = json.loads(path.read_bytes()) if info.st_size <= MAX_RECORD_BYTES else None
+        text, updated = folder.read(name)
+        record = json.loads(text)
     except (OSError, ValueError, RecursionError):
         return None
     if not isinstance(record, dict) or record.pop("format", None) != publish.FORMAT:
@@ -32,13 +29,16 @@ def _read(path: Path) -> Process | None:
     started = record.pop("started", None)
     if started is None or started != publish.start_time(record["pid"]):
         return None
-    return {**record, "updated": info.st_mtime}
+    return {**record, "updated": updated}
 
 
 def _records() -> list[Process]:
-    folders = filter(publish.is_ours, publish.folders())
-    paths = [path for folder in folders for path in folder.glob(f"{publish.pid_space()}.*.json")]
-    records = sorted(filter(None, map(_read, paths)), key=lambda record: record["updated"])
+    records: list[Process] = []
+    for path in state_folder.candidates():
+        with contextlib.suppress(OSError), state_folder.opened(path) as folder:
+            names = [n for n in folder.names(f"{publish.pid_space()}.") if n.endswith(".json")]
+            records += filter(None, (_read(folder, name) for name in names))
+    records.sort(key=lambda record: record["updated"])
     return list({record["pid"]: record for record in records}.values())
 
 
@@ -59,17 +59,30 @@ def live_processes() -> list[Process]:
     )
 
 
+def own_engine() -> list[Process]:
+    """This process and the others of its engine, as they last wrote. It does not wait."""
+    own = publish.own_record()
+    if own is None:
+        return []
+    processes = [own, *(record for record in _records() if record["pid"] != own["pid"])]
+    _number_engines(processes)
+    return [process for process in processes if process["engine"] == own["engine"]]
+
+
 def _number_engines(processes: list[Process]) -> None:
     """Group processes by engine, since separate servers on one host may well differ.
 
     Processes belong together if they share an engine's id, or if one started the other. Those with
     no sign of any engine form one group.
     """
-    pids = {process["pid"] for process in processes}
+    roles = {process["pid"]: process["role"] for process in processes}
+    pids = set(roles)
     groups: list[set[object]] = []
     for process in sorted(processes, key=lambda process: process["pid"]):
         links: set[object] = {process["pid"], *process.pop("engines")}
-        if process["parent"] in pids and process["role"].startswith(_HELPERS):
+        # With --api-server-count, one API server starts the others.
+        is_twin = process["role"] == roles.get(process["parent"]) == "API server"
+        if is_twin or (process["parent"] in pids and process["role"].startswith(_HELPERS)):
             links.add(process["parent"])
         joined = links.union(*(group for group in groups if group & links))
         groups = [group for group in groups if not group & links] + [joined]
@@ -120,11 +133,10 @@ def problems(processes: Sequence[Process]) -> list[str]:
         for patch in process["patches"]
         if patch["state"] == "failed" or patch.get("overwritten")
     ]
-    if all(os.path.lexists(f) and not publish.is_ours(f) for f in publish.folders()):
-        found.append(
-            f"No process can leave its status in {publish.folders()[0]}: it must be a folder of "
-            f"yours that others cannot write to. Use chmod 700, or set {_settings.STATE_DIR}."
-        )
+    folders = state_folder.candidates()
+    objections = list(map(state_folder.objection, folders))
+    if all(objections):
+        found.append(f"No process can leave its status in {folders[0]}: {objections[0]}.")
     for engine in sorted({process["engine"] for process in processes}):
         peers = [process for process in processes if process["engine"] == engine]
         found += [f"Processes disagree: {text}" for text in _disagreements(peers)]

@@ -6,7 +6,6 @@ import atexit
 import contextlib
 import json
 import os
-import stat
 import sys
 import threading
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from vllm_compat import _settings
+from vllm_compat._runtime import state_folder
 
 FORMAT = 1
 INTERVAL_SECONDS = 1.0
@@ -26,22 +25,6 @@ _ROLES = {
     "vllm.entrypoints.llm": "driver",
     "vllm.entrypoints": "API server",
 }
-
-
-def folders() -> list[Path]:
-    """Where records may be. Not TMPDIR: a server and an operator's shell rarely share it."""
-    if chosen := os.environ.get(_settings.STATE_DIR):
-        return [Path(chosen)]
-    return [Path(base, f"vllm-compat-{os.getuid()}") for base in ("/tmp", "/dev/shm")]
-
-
-def is_ours(folder: Path) -> bool:
-    """Whether it is a real folder that nobody else can write to."""
-    try:
-        info = folder.lstat()
-    except OSError:
-        return False
-    return stat.S_ISDIR(info.st_mode) and info.st_uid == os.getuid() and not info.st_mode & 0o022
 
 
 def pid_space() -> str:
@@ -112,7 +95,7 @@ class _Publisher:
     """Rewrites the record on a change, and otherwise touches it to show that it is current."""
 
     def __init__(self, snapshot: Callable[[], dict[str, Any] | None]) -> None:
-        self.pid, self._snapshot = os.getpid(), snapshot
+        self.pid, self.snapshot = os.getpid(), snapshot
         self._name = f"{pid_space()}.{self.pid}.json"
         self._header = {"format": FORMAT, "started": start_time(self.pid)}
         self._written: tuple[Path, str] | None = None
@@ -127,46 +110,40 @@ class _Publisher:
     def refresh(self) -> None:
         # Whatever goes wrong here, a full or read-only disk above all, the server must go on.
         with contextlib.suppress(Exception):
-            snapshot = self._snapshot()
+            snapshot = self.snapshot()
             with self._lock:
                 if snapshot and not self._stopped.is_set():
                     self._store(json.dumps({**self._header, **snapshot}))
 
     def _store(self, text: str) -> None:
         if self._written and self._written[1] == text:
+            with contextlib.suppress(OSError), state_folder.opened(self._written[0]) as folder:
+                return folder.touch(self._name)
+        for path in state_folder.candidates():
             with contextlib.suppress(OSError):
-                return os.utime(self._written[0])
-        for folder in folders():
-            path, draft = folder / self._name, folder / f"{self._name}.draft"
-            try:
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if is_ours(folder):
-                    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
-                    with open(os.open(draft, flags, 0o600), "w") as file:
-                        file.write(text)
-                    draft.replace(path)
+                path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with state_folder.opened(path) as folder:
+                    folder.write(self._name, text)
                     if self._written is None:
                         _prune(folder)
-                    self._written = path, text
-                    return
-            except OSError:
-                with contextlib.suppress(OSError):
-                    draft.unlink()
+                self._written = path, text
+                return
 
     def stop(self) -> None:
         self._stopped.set()
         with self._lock, contextlib.suppress(OSError):
             if self._written:
-                self._written[0].unlink()
+                with state_folder.opened(self._written[0]) as folder:
+                    folder.delete(self._name)
 
 
-def _prune(folder: Path) -> None:
+def _prune(folder: state_folder.StateFolder) -> None:
     """Delete the records that killed processes left behind."""
     prefix = f"{pid_space()}."
-    for path in folder.glob(f"{prefix}*.json*"):
-        pid = path.name.removeprefix(prefix).partition(".")[0]
-        if pid.isdigit() and start_time(int(pid)) is None:
-            path.unlink(missing_ok=True)
+    for name in folder.names(prefix):
+        pid, _, suffix = name.removeprefix(prefix).partition(".")
+        if pid.isdecimal() and suffix.startswith("json") and start_time(int(pid)) is None:
+            folder.delete(name)
 
 
 _identity = Identity(os.getpid())
@@ -187,6 +164,11 @@ def keep_current(snapshot: Callable[[], dict[str, Any] | None]) -> None:
     if _publisher is None or _publisher.pid != os.getpid():
         _publisher = _Publisher(snapshot)
     _publisher.refresh()
+
+
+def own_record() -> dict[str, Any] | None:
+    """What this process publishes, whether or not it could be written."""
+    return _publisher.snapshot() if _publisher is not None else None
 
 
 @atexit.register
