@@ -1,4 +1,4 @@
-"""Installing single files of a published vllm-ascend, which as a whole needs an NPU to import."""
+"""Installing the 310P collectives of a published vllm-ascend alone, beside any vLLM release."""
 
 import sys
 from contextlib import contextmanager
@@ -14,16 +14,12 @@ _STAND_INS = {
         "from vllm_ascend import _build_info\n"
         "AscendDeviceType = enum.Enum('AscendDeviceType', 'A2 A3 _310P A5')\n"
         "def get_ascend_device_type(): return AscendDeviceType[_build_info.__device_type__]\n"
-        "def create_hccl_pg_options(name): return None\n"
     ),
-    "distributed/device_communicators/npu_communicator.py": "class NPUCommunicator: ...\n",
 }
 _PUBLISHED = (
     "cpu_binding.py",
     "device/*.py",
-    "patch/platform/patch_distributed.py",
-    "patch/worker/patch_distributed.py",
-    "patch/worker/_hccl_pg_registry.py",
+    "patch/*/patch_distributed.py",
 )
 
 

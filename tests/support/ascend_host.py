@@ -4,7 +4,10 @@ import os
 
 from vllm_compat_patches.affinity import binding
 
-VARIABLES = ("ASCEND_RT_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES", "VCOMPAT_NPU_COUNT")
+VARIABLES = (
+    *("ASCEND_RT_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES", "CPU_AFFINITY_CONF"),
+    *("VCOMPAT_NPU_COUNT", "VCOMPAT_AFFINITY_MIN_CPUS"),
+)
 RULE = "+======================+==============+=================+\n"
 
 

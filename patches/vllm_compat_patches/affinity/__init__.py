@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Callable
 from typing import Any
 
 from vllm_compat import Gate, Patch, current_platform, missing, out_of_tree, source_lacks
+from vllm_compat_patches._vendors import ascend_source, runs_vllm_ascend
 from vllm_compat_patches.affinity import settings
 
 NUMA_UTILS = "vllm.utils.numa_utils"
@@ -22,6 +24,13 @@ def _has_npu() -> bool:
     return getattr(current_platform(), "device_type", None) == "npu"
 
 
+def _nobody_else_binds() -> bool:
+    """vllm-ascend turns --numa-bind off from 0.23, which leaves only the hook in its binder."""
+    if not (runs_vllm_ascend() and "numa_bind = False" in ascend_source("platform.py")):
+        return True
+    return not (settings.user_binds() or platform.machine().lower().startswith(("aarch", "arm")))
+
+
 numa = Patch(
     "affinity.numa",
     why=(
@@ -31,8 +40,11 @@ numa = Patch(
     remove_when=source_lacks(f"{NUMA_UTILS}:_is_auto_numa_available", "is_cuda_alike()")
     & (missing(ASCEND_BINDER) | source_lacks(ASCEND_BINDER, "is_arm_cpu()")),
     upstream="https://github.com/vllm-project/vllm-ascend/issues/6966",
-    when=out_of_tree & Gate("the machine has an Ascend NPU", _has_npu),
+    when=out_of_tree
+    & Gate("the machine has an Ascend NPU", _has_npu)
+    & Gate(f"neither vllm-ascend on ARM nor {settings.USERS_BINDING} binds", _nobody_else_binds),
     parameters=settings.parameters,
+    optional=True,
 )
 numa.probe(f"{__name__}.probe:workers_are_bound")
 

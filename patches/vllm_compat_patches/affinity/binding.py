@@ -6,13 +6,15 @@ import contextlib
 import logging
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
+from vllm_compat_patches.affinity import settings
 from vllm_compat_patches.affinity.cpulist import format_list
 from vllm_compat_patches.affinity.host import Host, survey
-from vllm_compat_patches.affinity.plan import Share, make_plan
+from vllm_compat_patches.affinity.plan import Share, make_plan, why_unbound, widened
 
 _logger = logging.getLogger("vllm.vllm_compat.affinity")
 
@@ -29,11 +31,11 @@ def _warn_once(message: str) -> None:
 
 
 def shares_of(devices: Sequence[int] | None = None) -> list[Share]:
-    """The shares of these logical IDs, or else of the visible devices."""
+    """For --numa-bind: the shares of these logical IDs, or else of the visible devices."""
     plan = make_plan(_host(), devices)
     for message in plan.warnings:
         _warn_once(message)
-    return plan.shares
+    return [widened(_host(), share) for share in plan.shares]
 
 
 def set_affinity(cpus: frozenset[int]) -> None:
@@ -44,14 +46,27 @@ def set_affinity(cpus: frozenset[int]) -> None:
             os.sched_setaffinity(int(thread), cpus)
 
 
+def _limit_threads(count: int) -> None:
+    """torch sized its pool for all the CPUs. A size that the user chose stays."""
+    torch = sys.modules.get("torch")
+    if torch and "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > count:
+        torch.set_num_threads(count)
+
+
 def bind_worker(rank: int, npu: int | None = None) -> None:
-    """Bind this process to the CPUs of a logical ID, or else of its rank's visible device."""
-    shares = shares_of()[rank : rank + 1] if npu is None else shares_of([npu])
-    if not shares:
-        _warn_once(f"rank {rank} has no NPU and stays unbound; see 'vllm-compat affinity'")
+    """Bind this process to the CPUs of a logical ID, or else of its rank's visible device.
+
+    Nobody has asked for this, so it happens only where it is sure to help.
+    """
+    plan = make_plan(_host(), None if npu is None else [npu])
+    shares = plan.shares[rank : rank + 1] if npu is None else plan.shares
+    reason = why_unbound(_host(), shares[0]) if shares else "its NPU was not found"
+    if reason:
+        _logger.info("vllm-compat: rank %d stays unbound: %s", rank, reason)
         return
     device, cpus = shares[0].device, shares[0].cpus
     set_affinity(cpus)
+    _limit_threads(len(cpus))
     _logger.info(
         "vllm-compat: bound rank %d (NPU %s) to CPUs %s, from %s",
         *(rank, device.logical, format_list(cpus), device.source),
@@ -110,7 +125,12 @@ def planned_launch(
     The child inherits the lists with its config. They are taken out again afterwards, since the
     launcher uses the same config for the next data-parallel engine, which has other devices.
     """
-    wanted = config.numa_bind and config.numa_bind_nodes is None
+    wanted = getattr(config, "numa_bind", False) and config.numa_bind_nodes is None
+    if wanted and settings.user_binds() and not config.numa_bind_cpus:
+        # torch_npu drops that setting in a process that is already bound.
+        _warn_once(f"--numa-bind does nothing, since {settings.USERS_BINDING} is set")
+        yield
+        return
     shares = _engine_shares(config) if wanted and _can_launch() else []
     if not shares:
         with launch:

@@ -11,7 +11,7 @@ from typing import Any
 from vllm_compat import CompatError
 from vllm_compat_patches.affinity.cpulist import format_list, parse_list
 from vllm_compat_patches.affinity.host import survey
-from vllm_compat_patches.affinity.plan import make_plan
+from vllm_compat_patches.affinity.plan import make_plan, why_unbound
 
 _HEADINGS = {
     "rank": "RANK",
@@ -61,6 +61,9 @@ def _print(report: dict[str, Any]) -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+    for device in report["devices"]:
+        if device["unbound"]:
+            print(f"Without --numa-bind, rank {device['rank']} stays unbound: {device['unbound']}.")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -80,6 +83,7 @@ def run(args: argparse.Namespace) -> int:
                 "node": share.device.node,
                 "cpus": format_list(share.cpus),
                 "source": share.device.source,
+                "unbound": why_unbound(host, share),
             }
             for rank, share in enumerate(plan.shares)
         ],

@@ -38,6 +38,13 @@ class Host:
     #: Where `devices` came from.
     source: str = ""
     warnings: list[str] = field(default_factory=list)
+    #: The fewest CPUs that a worker is ever confined to.
+    min_cpus: int = 1
+
+    def pools(self) -> dict[int, frozenset[int]]:
+        """The allowed CPUs of each node that has any."""
+        usable = {node: cpus & self.allowed for node, cpus in self.nodes.items()}
+        return {node: cpus for node, cpus in usable.items() if cpus}
 
 
 def _physical_ids(chips: list[Chip], root: Path) -> list[int | None]:
@@ -115,4 +122,5 @@ def survey(*, in_use: bool = False, allowed: frozenset[int] | None = None) -> Ho
         devices, source = _without_npu_smi(root, in_use, warnings)
     # The kernel keeps a thread's affinity inside its cgroup's CPU set, so this honours both.
     allowed = allowed or frozenset(os.sched_getaffinity(0))
-    return Host(devices, allowed, nodes, sysfs.cores(root, allowed), source, warnings)
+    floor = settings.min_cpus(warnings)
+    return Host(devices, allowed, nodes, sysfs.cores(root, allowed), source, warnings, floor)

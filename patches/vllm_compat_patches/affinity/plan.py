@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from vllm_compat_patches.affinity import visible
+from vllm_compat_patches.affinity import settings, visible
 from vllm_compat_patches.affinity.cpulist import format_list
 from vllm_compat_patches.affinity.host import Device, Host
 
@@ -82,7 +82,7 @@ def _divided(cpus: frozenset[int], count: int, cores: Mapping[int, int]) -> list
 
 def share_out(host: Host) -> dict[int, Share]:
     """The share of each device that has a logical ID."""
-    pools = {node: usable for node, cpus in host.nodes.items() if (usable := cpus & host.allowed)}
+    pools = host.pools()
     tenants = defaultdict(list)
     for device in _placed(_competitors(host), sorted(pools)):
         tenants[device.node].append(device)
@@ -131,3 +131,24 @@ def make_plan(host: Host, devices: Sequence[int] | None = None) -> Plan:
     if not used:
         warnings.append("no NPU is visible")
     return Plan([shares[key] for key in used], chosen_by, warnings + _doubts(host, shares, used))
+
+
+def why_unbound(host: Host, share: Share) -> str | None:
+    """Why a worker that did not ask for binding may be better off without it, if it may be."""
+    if settings.user_binds():
+        return f"{settings.USERS_BINDING} is set, so torch_npu does the binding"
+    if len(host.pools()) < 2:
+        return "the allowed CPUs do not span NUMA nodes, so binding brings it no closer to its NPU"
+    if share.device.source == SPREAD:
+        return "no allowed CPU is known to be near its NPU"
+    if len(share.cpus) < host.min_cpus:
+        return f"it would get {len(share.cpus)} CPUs, and {settings.MIN_CPUS} is {host.min_cpus}"
+    return None
+
+
+def widened(host: Host, share: Share) -> Share:
+    """For a worker that did ask: a share that is too small grows to its node, or to every CPU."""
+    for cpus in (share.cpus, host.pools().get(share.device.node or 0, frozenset())):
+        if len(cpus) >= host.min_cpus:
+            return replace(share, cpus=cpus)
+    return replace(share, cpus=host.allowed)

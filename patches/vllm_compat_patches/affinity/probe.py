@@ -11,7 +11,7 @@ from vllm_compat import CannotRun, current_platform
 from vllm_compat_patches.affinity.binding import set_affinity
 from vllm_compat_patches.affinity.cpulist import format_list
 from vllm_compat_patches.affinity.host import survey
-from vllm_compat_patches.affinity.plan import Share, make_plan
+from vllm_compat_patches.affinity.plan import Share, make_plan, why_unbound
 
 
 def _vllm_finds_nodes(shares: list[Share]) -> None:
@@ -51,7 +51,7 @@ def workers_are_bound() -> None:
     has_numa_bind = hasattr(import_module("vllm.utils"), "__path__") and find_spec(
         "vllm.utils.numa_utils"
     )
-    can_show_binding = _ascend_would_skip() and shares[0].cpus != host.allowed
+    can_show_binding = _ascend_would_skip() and not why_unbound(host, shares[0])
     if not has_numa_bind and not can_show_binding:
         raise CannotRun("this vLLM has no --numa-bind, and vllm-ascend has no binding to skip here")
     if can_show_binding:

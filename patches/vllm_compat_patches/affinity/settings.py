@@ -8,11 +8,20 @@ from pathlib import Path
 ROOT = "VCOMPAT_AFFINITY_ROOT"
 NPU_COUNT = "VCOMPAT_NPU_COUNT"
 TIMEOUT = "VCOMPAT_NPU_SMI_TIMEOUT"
+MIN_CPUS = "VCOMPAT_AFFINITY_MIN_CPUS"
+#: torch_npu's own binding.
+USERS_BINDING = "CPU_AFFINITY_CONF"
 MAX_DEVICES = 1024
 
 
 def parameters() -> dict[str, str]:
-    return {name: os.environ[name] for name in (ROOT, NPU_COUNT, TIMEOUT) if os.environ.get(name)}
+    names = (ROOT, NPU_COUNT, TIMEOUT, MIN_CPUS)
+    return {name: os.environ[name] for name in names if os.environ.get(name)}
+
+
+def user_binds() -> bool:
+    """Any value is the user's choice: 0 asks for no binding at all."""
+    return bool(os.environ.get(USERS_BINDING, "").strip())
 
 
 def root() -> Path:
@@ -36,3 +45,8 @@ def npu_count(warnings: list[str]) -> int | None:
 def timeout(warnings: list[str]) -> int:
     """Seconds for all calls of npu-smi together."""
     return _whole_number(TIMEOUT, 600, warnings) or 8
+
+
+def min_cpus(warnings: list[str]) -> int:
+    """Five is what vllm-ascend's binder asks for, and how many kinds of thread torch_npu has."""
+    return _whole_number(MIN_CPUS, 1024, warnings) or 5

@@ -38,6 +38,7 @@ get_name = Patch(
     remove_when=source_contains(_HPU, "def get_name") | source_contains(_MAMBA2, "def get_name"),
     upstream="https://github.com/vllm-project/vllm/blob/v0.15.0/vllm/v1/attention/backends/mamba2_attn.py",
     when=neither_cuda_nor_rocm,
+    optional=True,
 )
 get_name.probe(f"{__name__}.probes:get_name")
 
@@ -66,6 +67,7 @@ backend_enum = Patch(
     | (released(">=0.14") & source_lacks(_OLD_LAYER, _STRICT_LOOKUP)),
     upstream="https://github.com/vllm-project/vllm-ascend/issues/4197",
     when=out_of_tree,
+    optional=True,
 )
 backend_enum.probe(f"{__name__}.probes:backend_enum")
 

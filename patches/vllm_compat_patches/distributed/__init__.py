@@ -6,13 +6,22 @@ from collections.abc import Callable
 from typing import Any
 
 from vllm_compat import Gate, Patch, exists, has_parameter, out_of_tree, source_contains
+from vllm_compat_patches._vendors import ascend_source, runs_vllm_ascend
 from vllm_compat_patches.distributed import options
 from vllm_compat_patches.distributed.hardware import is_310p
 
 COORDINATOR = "vllm.distributed.parallel_state:GroupCoordinator"
+ASCEND_COORDINATOR = "vllm_ascend.patch.worker.patch_distributed:GroupCoordinatorPatch"
 ASCEND_310P = "vllm_ascend.patch.platform.patch_distributed:communication_adaptation_310p"
 Function = Callable[..., Any]
 
+
+def _no_all_to_all_is_coming() -> bool:
+    theirs = ascend_source("patch/worker/patch_distributed.py") if runs_vllm_ascend() else ""
+    return "def all_to_all(" not in theirs
+
+
+# Not `collective`: vLLM never calls the method, so a node that lacks it runs as before.
 all_to_all = Patch(
     "distributed.all-to-all",
     why=(
@@ -21,13 +30,14 @@ all_to_all = Patch(
     ),
     remove_when=exists(f"{COORDINATOR}.all_to_all"),
     upstream="https://github.com/vllm-project/vllm-ascend/pull/4869",
-    when=out_of_tree,
-    collective=True,
+    when=out_of_tree & Gate("vllm-ascend does not bring its own", _no_all_to_all_is_coming),
+    optional=True,
 )
 all_to_all.add(f"{COORDINATOR}.all_to_all", f"{__name__}.exchange:all_to_all", versions=">=0.6.4")
 all_to_all.probe(f"{__name__}.probes:all_to_all_exchanges")
 
 
+# Not `optional`: it is on only at the user's request, so a mistake there stops the start.
 group_options = Patch(
     "distributed.group-options",
     why=(
@@ -36,11 +46,16 @@ group_options = Patch(
     ),
     remove_when=has_parameter(f"{COORDINATOR}.__init__", "pg_options"),
     upstream="https://github.com/vllm-project/vllm-ascend/pull/3073",
-    when=Gate(f"{options.VARIABLE} is set", options.setting) | out_of_tree,
+    when=Gate(f"{options.VARIABLE} is set", options.setting),
     collective=True,
     parameters=options.setting,
 )
-group_options.wrap(f"{COORDINATOR}.__init__", versions=">=0.6.4")(options.with_options)
+group_options.wrap(f"{COORDINATOR}.__init__", versions=">=0.6.4", over="vllm_ascend")(
+    options.with_options
+)
+group_options.wrap(f"{ASCEND_COORDINATOR}.restore_hccl", versions=">=0.23", package="vllm-ascend")(
+    options.also_after_sleep
+)
 group_options.probe(f"{__name__}.probes:options_reach_their_group")
 
 
@@ -56,6 +71,7 @@ collectives_310p = Patch(
     upstream="https://github.com/vllm-project/vllm-ascend/pull/1478",
     when=Gate("the NPU is an Ascend 310P", is_310p),
     collective=True,
+    optional=True,
 )
 collectives_310p.probe(f"{__name__}.probes:collectives_are_right")
 

@@ -27,6 +27,7 @@ full_mode_padding = Patch(
     | released(">=0.18"),
     upstream="https://github.com/vllm-project/vllm/pull/36165",
     when=neither_cuda_nor_rocm,
+    optional=True,
 )
 full_mode_padding.probe(f"{__name__}.probes:full_mode_padding")
 
@@ -54,6 +55,7 @@ uniform_decode_capture = Patch(
     upstream="https://github.com/vllm-project/vllm-omni/pull/7008",
     when=out_of_tree,
     package="vllm-omni",
+    optional=True,
 )
 uniform_decode_capture.probe(f"{__name__}.probes:uniform_decode_capture")
 

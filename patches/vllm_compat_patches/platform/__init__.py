@@ -22,6 +22,7 @@ dispatch_key = Patch(
     remove_when=released(">=0.7") & source_lacks(_KEY, '"CPU"'),
     upstream="https://github.com/vllm-project/vllm-ascend/pull/17",
     when=Gate('an out-of-tree accelerator inherits the dispatch key "CPU"', inherits_wrong_key),
+    optional=True,
 )
 dispatch_key.probe(f"{__name__}.probes:dispatch_key")
 
@@ -41,6 +42,7 @@ device_name_logs = Patch(
     remove_when=source_lacks("vllm.v1.metrics.loggers:LoggingStatLogger", "GPU KV cache"),
     upstream="https://github.com/vllm-project/vllm/blob/v0.30.0/vllm/v1/metrics/loggers.py",
     when=neither_cuda_nor_rocm,
+    optional=True,
 )
 device_name_logs.probe(f"{__name__}.probes:device_name_logs")
 

@@ -19,6 +19,7 @@ cos_sin = Patch(
     | exists(f"{_BASE}:RotaryEmbedding.get_cos_sin"),
     upstream=_SOURCE.format("v0.12.0") + "/base.py",
     when=out_of_tree,
+    optional=True,
 )
 cos_sin.probe(f"{__name__}.probes:cos_sin")
 
@@ -43,6 +44,7 @@ in_place = Patch(
     & source_lacks(_ROPE, "torch.ops._C.rotary_embedding"),
     upstream=_SOURCE.format("v0.35.0") + "/mrope.py",
     when=out_of_tree | no_native_triton,
+    optional=True,
 )
 in_place.probe(f"{__name__}.probes:in_place")
 

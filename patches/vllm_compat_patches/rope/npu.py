@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
-_ATLAS_A2_AND_A3 = (*range(220, 226), *range(250, 256))
+_ATLAS_A2_AND_A3 = (*range(220, 226), *range(250, 257))
 _MAX_HEADS = 999
 _MAX_WIDTH = 894
 _JIT_WIDTH = 128

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from ascend_host import info_table, map_table, topo_table
 from vllm_compat._cli import main
+from vllm_compat_patches.affinity import binding
 from vllm_compat_patches.affinity.cpulist import format_list
 from vllm_compat_patches.affinity.host import Device, Host, survey
 from vllm_compat_patches.affinity.plan import make_plan, share_out
@@ -158,7 +160,9 @@ def test_a_hung_npu_smi_is_asked_once_and_leaves_no_process(host, monkeypatch):
     assert not Path("/proc", pid).exists()
 
 
-@pytest.mark.parametrize("name", ["VCOMPAT_NPU_COUNT", "VCOMPAT_NPU_SMI_TIMEOUT"])
+@pytest.mark.parametrize(
+    "name", ["VCOMPAT_NPU_COUNT", "VCOMPAT_NPU_SMI_TIMEOUT", "VCOMPAT_AFFINITY_MIN_CPUS"]
+)
 @pytest.mark.parametrize("value", ["0", "-1", "many", "1e9", "9" * 5000])
 def test_a_bad_setting_is_named_and_ignored(host, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
@@ -200,6 +204,8 @@ def test_the_command_says_where_each_answer_came_from(host, capsys):
     assert main(["affinity", "--cpus", "0-15"]) == 0
     printed = capsys.readouterr()
     assert "0000:a0:00.0  1     8-15  sysfs numa_node" in printed.out
+    assert [bool(device["unbound"]) for device in report["devices"]] == [False, True]
+    assert "rank 1 stays unbound: no allowed CPU is known to be near" in printed.out
     assert "warning: NPU 1: its NUMA node is unknown" in printed.err
 
 
@@ -207,6 +213,47 @@ def test_the_command_says_where_each_answer_came_from(host, capsys):
 def test_the_command_refuses_a_bad_cpu_list(host, capsys, cpus):
     assert main(["affinity", "--cpus", cpus]) == 2
     assert "Write it like" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cards", "allowed", "conf", "outcome"),
+    [
+        (NODES, [1, 0], range(16), "", "CPUs 8-15"),
+        (NODES, [1, 0], range(13), " ", "CPUs 8-12"),
+        (NODES, [1, 0], range(12), "", "unbound: it would get 4 CPUs"),
+        (NODES, [1] * 8, range(16), "", "unbound: it would get 1 CPUs"),
+        (NODES, [-1, 0], range(16), "", "unbound: no allowed CPU is known to be near"),
+        ({**NODES, 2: "16-23"}, [2, 0], range(16), "", "unbound: no allowed CPU is known"),
+        (NODES, [1, 0], range(8, 16), "", "unbound: the allowed CPUs do not span"),
+        ({0: "0-15"}, [0, 0], range(16), "", "unbound: the allowed CPUs do not span"),
+        ({}, [0, 0], range(16), "", "unbound: the allowed CPUs do not span"),
+        (NODES, [1, 0], range(16), "1,npu0:0-3", "unbound: CPU_AFFINITY_CONF is set"),
+        (NODES, [1, 0], range(16), "0", "unbound: CPU_AFFINITY_CONF is set"),
+    ],
+)
+def test_a_worker_is_bound_unasked_only_where_that_helps(
+    host, monkeypatch, caplog, nodes, cards, allowed, conf, outcome
+):
+    host.nodes(nodes)
+    host.cards(cards)
+    host.allow(allowed)
+    monkeypatch.setenv("CPU_AFFINITY_CONF", conf)
+    with caplog.at_level("INFO"), mock.patch("os.sched_setaffinity") as system_call:
+        binding.bind_worker(0)
+    assert outcome in caplog.text
+    given = {f"CPUs {format_list(call.args[1])}" for call in system_call.mock_calls}
+    assert given == (set() if "unbound" in outcome else {outcome})
+
+
+@pytest.mark.parametrize(
+    ("allowed", "cpus"),
+    [(range(16), ["8-15", "8-15", "0-7"]), (range(11), ["0-10", "0-10", "0-7"])],
+)
+def test_numa_bind_widens_a_share_that_is_too_small(host, allowed, cpus):
+    host.nodes(NODES)
+    host.cards([1, 1, 0])
+    host.allow(allowed)
+    assert [format_list(share.cpus) for share in binding.shares_of()] == cpus
 
 
 BIND_WITH_A_THREAD = """
@@ -227,6 +274,7 @@ def test_binding_moves_every_thread_of_a_real_process(host, monkeypatch):
     first, *others = sorted(os.sched_getaffinity(0))
     host.nodes({0: format_list(others), 1: first})
     host.cards([0, 1])
+    monkeypatch.setenv("VCOMPAT_AFFINITY_MIN_CPUS", "1")
     for device, cpus in enumerate([others, [first]]):
         monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", str(device))
         printed = subprocess.check_output([sys.executable, "-c", BIND_WITH_A_THREAD])

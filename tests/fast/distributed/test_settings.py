@@ -20,6 +20,10 @@ from vllm_compat_patches.distributed import collectives_310p, options
         ('{"tp": {"timeout": "60"}}', "number of seconds"),
         ('{"tp": {"hccl_buffer_size": 0}}', "megabytes"),
         ('{"tp": {"hccl_buffer_size": true}}', "megabytes"),
+        ('{"tp": {"hccl_op_expansion_mode": "AIV"}}', "a whole number"),
+        ('{"tp": {"hccl_exec_timeout": 1.5}}', "a whole number of seconds"),
+        ('{"tp": {"qos_service_level": -1}}', "a whole number"),
+        ('{"tp": {"hccl_retry_enable": true}}', "a string"),
         ('{"tp": {"hccl_config": {}}}', "an option's name"),
     ],
 )

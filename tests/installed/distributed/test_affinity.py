@@ -1,8 +1,7 @@
-"""affinity.numa, through vLLM's launcher and through vllm-ascend's binder."""
+"""affinity.numa, through vLLM's launcher. tests/ascend has vllm-ascend's binder."""
 
 import multiprocessing.spawn
 import os
-import platform
 import shutil
 import subprocess
 from importlib import import_module
@@ -10,7 +9,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from ascend_files import ascend
 from ascend_host import AscendHost
 from one_patch import applied, on_platform
 from vllm_compat import CannotRun
@@ -25,7 +23,9 @@ needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 @pytest.fixture
 def host(tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-    return AscendHost(tmp_path, monkeypatch)
+    host = AscendHost(tmp_path, monkeypatch)
+    monkeypatch.setenv("VCOMPAT_AFFINITY_MIN_CPUS", "1")
+    return host
 
 
 @pytest.fixture
@@ -114,6 +114,14 @@ class TestNumaBind:
         assert launched(patched, config(numa_bind=False), 0) is None
         assert launched(patched, config(numa_bind=None), 0) is None
 
+    def test_torch_npus_own_binding_wins(self, patched, monkeypatch):
+        monkeypatch.setenv("CPU_AFFINITY_CONF", "2")
+        assert launched(patched, config(), 0) is None
+
+    def test_a_worker_is_never_confined_below_the_floor(self, patched, monkeypatch):
+        monkeypatch.delenv("VCOMPAT_AFFINITY_MIN_CPUS")
+        assert launched(patched, config(), 0) == "--physcpubind=8-15 --membind=1"
+
     @needs_two_cpus
     @pytest.mark.skipif(not shutil.which("numactl", path=os.defpath), reason="needs numactl")
     def test_a_real_child_runs_on_its_cpus(self, host):
@@ -127,38 +135,6 @@ class TestNumaBind:
                     code = "import os; print(*os.sched_getaffinity(0))"
                     command = [multiprocessing.spawn.get_executable(), "-S", "-c", code]
                     assert int(subprocess.check_output(command)) == CPUS[rank]
-
-
-@needs_two_cpus
-@pytest.mark.vllm(">=0.7")
-@pytest.mark.parametrize("version", ["0.23.0", "0.35.0rc1"])
-def test_vllm_ascends_binder_binds_on_x86(host, monkeypatch, version):
-    from vllm_compat_patches.distributed.ranks import on_ranks
-
-    def bind(machine="x86_64"):
-        binder = import_module("vllm_ascend.cpu_binding")
-        monkeypatch.setattr(platform, "machine", lambda: machine)
-        binder.bind_cpus(0, **({} if version == "0.23.0" else {"npu_id": 1}))
-        return sorted(os.sched_getaffinity(0))
-
-    host.nodes({0: CPUS[0], 1: CPUS[1]})
-    host.cards([1, 0])
-    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "1")
-    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
-    logger = import_module("vllm.logger")
-    if not hasattr(logger, "logger"):  # These files are newer than this vLLM.
-        monkeypatch.setattr(logger, "logger", logger.init_logger("vllm"), raising=False)
-    with ascend(host.root / "site", version), on_platform("npu"):
-        assert on_ranks(bind, 1) == [CPUS]
-        with pytest.raises(RuntimeError, match="left the worker on all"):
-            on_ranks(workers_are_bound, 1)
-        with applied(PATCH, expect="pending"):
-            assert on_ranks(bind, 1) == [CPUS[:1]]
-            on_ranks(workers_are_bound, 1)
-            binder = import_module("vllm_ascend.cpu_binding")
-            monkeypatch.setattr(binder, "CpuAlloc", lambda *_, **__: 1 / 0)
-            with pytest.raises(ZeroDivisionError):  # On ARM its own binder stays in charge.
-                bind("aarch64")
 
 
 def test_the_probe_cannot_run_without_an_npu(host):

@@ -11,8 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 import vllm_compat
-from ascend_files import ascend
-from one_patch import applied, on_platform, state_of
+from one_patch import applied, on_platform
 
 ALL_TO_ALL, OPTIONS = "distributed.all-to-all", "distributed.group-options"
 
@@ -44,11 +43,18 @@ def test_the_probe_fails_without_and_passes_with(probes, patch_id, probe, sympto
 
 
 @pytest.mark.vllm(">=0.7")
-@pytest.mark.parametrize("patch_id", [ALL_TO_ALL, OPTIONS])
-def test_only_an_out_of_tree_platform_is_patched(patch_id):
-    with on_platform("cuda", "CUDA"), applied(patch_id, expect="skipped"):
+def test_only_an_out_of_tree_platform_gets_all_to_all():
+    with on_platform("cuda", "CUDA"), applied(ALL_TO_ALL, expect="skipped"):
         pass
-    with on_platform("npu"), applied(patch_id, expect="active"):
+    with on_platform("npu"), applied(ALL_TO_ALL, expect="active"):
+        pass
+
+
+@pytest.mark.vllm(">=0.7")
+@pytest.mark.parametrize(("setting", "state"), [(" ", "skipped"), ('{"tp": {}}', "active")])
+def test_group_options_apply_only_when_they_are_given(monkeypatch, setting, state):
+    monkeypatch.setenv("VCOMPAT_GROUP_OPTIONS", setting)
+    with on_platform("npu"), applied(OPTIONS, expect=state):
         pass
 
 
@@ -144,7 +150,8 @@ def test_hccl_options_reach_the_backend_of_their_group(on_ranks, probes, monkeyp
     import torch.distributed as dist
 
     class Options:
-        is_high_priority_stream = False
+        def __init__(self):
+            self.hccl_config = {}
 
     def work():
         received = []
@@ -162,22 +169,25 @@ def test_hccl_options_reach_the_backend_of_their_group(on_ranks, probes, monkeyp
         total = torch.ones(1)
         dist.all_reduce(total, group=group.device_group)
         assert total.item() == group.world_size
-        with pytest.raises(vllm_compat.CompatError, match="hccl has no option 'buffer_size'"):
+        with pytest.raises(vllm_compat.CompatError, match="did you mean hccl_buffer_size"):
             probes.coordinator("ep", backend="hccl")
+        with pytest.raises(vllm_compat.CompatError, match="torch_npu resets"):
+            probes.coordinator("dcp", backend="hccl")
         with pytest.raises(vllm_compat.CompatError, match="gloo takes only 'timeout'"):
             probes.coordinator("tp")
         return received
 
     table = {
         "tp": {"hccl_buffer_size": 400},
-        "dp": {"hccl_buffer_size": 50, "is_high_priority_stream": True},
-        "ep": {"buffer_size": 1},
+        "dp": {"hccl_buffer_size": 50, "qos_traffic_class": 132},
+        "ep": {"hccl_buffsize": 1},
+        "dcp": {"is_high_priority_stream": True},
     }
     monkeypatch.setenv("VCOMPAT_GROUP_OPTIONS", json.dumps(table))
     wanted = [
         {"hccl_config": {"hccl_buffer_size": 400}},
         None,
-        {"hccl_config": {"hccl_buffer_size": 50}, "is_high_priority_stream": True},
+        {"hccl_config": {"hccl_buffer_size": 50, "qos_traffic_class": 132}},
     ]
     with applied(OPTIONS):
         assert on_ranks(work) == [wanted] * 3
@@ -214,31 +224,3 @@ def test_options_that_cannot_arrive_are_an_error(on_ranks, probes, monkeypatch):
     monkeypatch.setenv("VCOMPAT_GROUP_OPTIONS", '{"tp": {"timeout": 5}}')
     with applied(OPTIONS), pytest.raises(RuntimeError, match="did not reach group 'tp'"):
         on_ranks(work, 1)
-
-
-@pytest.mark.parametrize(
-    ("version", "patch_id", "state"),
-    [
-        pytest.param("0.23.0", ALL_TO_ALL, "superseded", marks=pytest.mark.vllm(">=0.23")),
-        pytest.param("0.23.0", OPTIONS, "superseded", marks=pytest.mark.vllm(">=0.23")),
-        pytest.param("0.35.0rc1", ALL_TO_ALL, "active", marks=pytest.mark.vllm(">=0.35")),
-        pytest.param("0.35.0rc1", OPTIONS, "superseded", marks=pytest.mark.vllm(">=0.35")),
-    ],
-)
-def test_vllm_ascends_coordinator_keeps_what_it_defines(
-    on_ranks, tmp_path, version, patch_id, state
-):
-    module = "vllm_ascend.patch.worker.patch_distributed"
-
-    def ours_first():
-        with applied(patch_id):
-            import_module(module)
-            return state_of(patch_id)
-
-    def theirs_first():
-        import_module(module)
-        with applied(patch_id, expect=state):
-            return state_of(patch_id)
-
-    with ascend(tmp_path, version):
-        assert on_ranks(ours_first, 1) + on_ranks(theirs_first, 1) == [state, state]

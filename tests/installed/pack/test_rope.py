@@ -244,6 +244,8 @@ def npu_rotary_mul(x, r1, r2, rotary_mode):
     [
         (220, False, 3, 64, True, "float16", True),
         (255, False, 999, 2, False, "bfloat16", True),
+        (256, False, 3, 64, False, "float16", True),
+        (260, False, 3, 64, False, "float16", False),
         (220, False, 1, 894, False, "float32", True),
         (220, False, 1, 896, True, "float32", False),
         (220, False, 1000, 2, True, "float32", False),
