@@ -2,10 +2,12 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
-from vllm_compat._cli import _diagnosis
+from vllm_compat._cli import _diagnosis, main
 from vllm_compat._select.matrix import load_matrix
 
 PACK = """
@@ -73,6 +75,22 @@ def test_list_apply_shows_what_takes_effect(acme):
     assert (done.returncode, states(done)) == (1, {"acme.fair": "active", "acme.typo": "failed"})
 
 
+def test_list_takes_globs_and_gives_one_line_for_each_patch(acme):
+    assert list(states(acme.cli("list", "*.t?po", "--json"))) == ["acme.typo"]
+    lines = acme.cli("list", "acme.*").stdout.partition("DETAIL\n")[2].splitlines()
+    assert [line.split()[0] for line in lines] == ["acme.fair", "acme.typo"]
+    details = acme.cli("list", "-v", "acme.fair").stdout
+    assert all(fact in details for fact in ("why: A test.", "on vllm.a:f", "until vllm is >=0.34"))
+
+
+def test_list_keeps_to_one_line_on_a_narrow_terminal(acme, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    main(["list", "acme.*", "--vllm", "0.11.0"])
+    lines = capsys.readouterr().out.partition("DETAIL\n")[2].splitlines()
+    assert [len(line) <= 60 for line in lines] == [True, True]
+
+
 def test_explain(acme):
     text = acme.cli("explain", "acme.fair").stdout
     for fact in ("A test.", "vllm is >=0.34", "https://example.org/1", ">=0.20,<0.30 (selected)"):
@@ -87,6 +105,7 @@ def test_explain(acme):
         ("list --pack absent", "does not load"),
         ("list --apply --vllm 0.35.0", "not allowed"),
         ("verify nothing.*", "No patch matches"),
+        ("list nothing.*", "No patch matches"),
         ("lsit", "invalid choice"),
     ],
 )
@@ -204,6 +223,93 @@ def test_doctor_on_a_shadowing_folder(acme, tmp_path, monkeypatch):
     (tmp_path / "vllm/__init__.py").touch()
     monkeypatch.chdir(tmp_path)
     assert f"{tmp_path}/vllm shadows the installed vLLM" in diagnosis()
+
+
+EDITABLE = """
+import sys, importlib.machinery as machinery
+class Finder:
+    def find_spec(name, path=None, target=None):
+        return machinery.PathFinder.find_spec(name, [{!r}]) if name == "vllm" else None
+sys.meta_path.append(Finder)
+"""
+
+
+def editable(box, name, checkout):
+    box.install(name, "0.28.0")
+    origin = {"url": checkout.as_uri(), "dir_info": {"editable": True}}
+    (box.root / f"{name}-0.dist-info/direct_url.json").write_text(json.dumps(origin))
+
+
+@pytest.mark.parametrize("command", [["vllm-compat"], ["python", "-m", "vllm_compat"]])
+def test_doctor_beside_the_checkout_of_an_editable_vllm(box, tmp_path, command):
+    checkout = tmp_path / "work/vllm"
+    (checkout / "vllm").mkdir(parents=True)
+    (checkout / "vllm/__init__.py").write_text("LLM = 1")
+    editable(box, "vllm", checkout)
+    box.write(sitecustomize=EDITABLE.format(str(checkout)))  # As setuptools installs it.
+
+    def run(folder, program, *arguments):
+        program = os.path.join(os.path.dirname(sys.executable), program)
+        return subprocess.run([program, *arguments], cwd=folder, capture_output=True, text=True)
+
+    for folder, is_shadowed in ((tmp_path, False), (checkout, False), (checkout.parent, True)):
+        assert run(folder, "python", "-c", "from vllm import LLM").returncode == is_shadowed
+        report = run(folder, *command, "doctor").stdout
+        assert (f"{checkout} has no __init__.py" in report) == is_shadowed
+        assert "shadows" not in report
+
+
+def test_a_folder_without_init_does_not_shadow_an_ordinary_install(acme, tmp_path, monkeypatch):
+    (tmp_path / "vllm").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert diagnosis() == ""
+
+
+def test_doctor_on_stale_metadata_in_front_of_ours(acme):
+    stale = acme.root / "vllm_compat-0.0.1.egg-info"
+    stale.mkdir()
+    (stale / "PKG-INFO").write_text("Name: vllm-compat\nVersion: 0.0.1\n")
+    plugins = "import importlib.metadata as m; print(m.entry_points(group='vllm.general_plugins'))"
+    assert "vllm_compat" not in acme.run(plugins).stdout
+    assert f"{stale} is stale metadata, which hides " in diagnosis()
+    assert "vllm_compat in vllm.general_plugins" in diagnosis()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="It needs tomllib.")
+def test_doctor_on_an_entry_point_added_after_an_editable_install(acme, tmp_path):
+    editable(acme, "plug", tmp_path)
+    project = '\ufeff[project.entry-points."vllm_compat.packs"]\r\nmine = "pack"\r\n'
+    (tmp_path / "pyproject.toml").write_bytes(project.encode())
+    assert "lacks mine in vllm_compat.packs | Install plug again." in diagnosis()
+    (acme.root / "plug-0.dist-info/entry_points.txt").write_text("[vllm_compat.packs]\nmine = pack")
+    assert diagnosis() == ""
+
+
+RUNNERS = {"V1": "vllm.v1.worker.gpu_model_runner", "V2": "vllm.v1.worker.gpu.model_runner"}
+
+
+@pytest.mark.parametrize(
+    ("present", "default", "setting", "patched", "expected"),
+    [
+        ("V2", None, "", "V1", [("targets the V1 model runner, but vllm 0.28.0 uses V2", False)]),
+        ("V2", None, "", "V2", []),
+        ("V1 V2", "bool = False", "", "V2", [("uses V1", False)]),
+        ("V1 V2", "bool = False", "", "V1", []),
+        ("V1 V2", "bool = False", "", "V1 V2", []),
+        ("V1 V2", "bool = False", "1", "V1", [("uses V2", False)]),
+        ("V1 V2", "bool | None = None", "", "V1", [("may choose V2", True)]),
+        ("V1 V2", "bool | None = None", "0", "V1", []),
+    ],
+)
+def test_doctor_on_a_patch_for_another_runner(box, present, default, setting, patched, expected):
+    box.install("vllm", "0.28.0")
+    box.write(vllm__envs=f"VLLM_USE_V2_MODEL_RUNNER: {default}")
+    box.write(**{RUNNERS[name].replace(".", "__"): "def f(): pass" for name in present.split()})
+    box.pack("\n".join(f"patch('{n}').wrap('{RUNNERS[n]}:f')(id)" for n in patched.split()))
+    os.environ["VLLM_USE_V2_MODEL_RUNNER"] = setting
+    found = [problem for problem in _diagnosis.examine() if problem.check == "runner"]
+    for problem, (cause, is_note) in zip(found, expected, strict=True):
+        assert (problem.cause.endswith(cause), problem.is_note) == (True, is_note)
 
 
 def test_doctor_on_early_targets_and_an_explicit_cache(acme):

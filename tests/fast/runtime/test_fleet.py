@@ -5,11 +5,13 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from prometheus_client import CollectorRegistry, generate_latest
 
 import vllm_compat
-from vllm_compat._runtime import fleet, session
+from vllm_compat._runtime import fleet, metrics, publish, session
 from vllm_compat._runtime.ranks import differences
 
 PACK = "p = patch('p', parameters=lambda: {(1, 2): __import__('os').getenv('SIZE')})\n"
@@ -132,6 +134,97 @@ def test_a_folder_that_others_can_write_is_not_used(box, serve):
     code, data = status(box)
     assert code == 1
     assert "chmod 700" in data["problems"][0]
+
+
+def test_a_state_folder_that_is_a_link_is_not_followed(box, serve, tmp_path):
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir(mode=0o700)
+    dead = elsewhere / f"{publish.pid_space()}.{2**22 + 1}.json"
+    dead.touch()
+    box.state.symlink_to(elsewhere)
+    serve()
+    assert list(elsewhere.iterdir()) == [dead]
+    code, data = status(box)
+    assert (code, "it is a symbolic link" in data["problems"][0]) == (1, True)
+
+
+def test_a_folder_that_becomes_a_link_is_not_followed_either(box, serve, tmp_path):
+    server = serve()
+    [record] = box.state.rename(tmp_path / "moved").iterdir()
+    box.state.symlink_to(record.parent)
+    server.do("_plugin.load()")  # By its end, a refresh that had begun is over.
+    os.utime(record, (0, 0))
+    server.do("_plugin.load(); import vllm_compat; vllm_compat.revert()")
+    assert record.stat().st_mtime == 0
+
+
+def test_links_and_pipes_in_the_folder_are_neither_written_nor_read(box, tmp_path):
+    box.state.mkdir(mode=0o700)
+    precious, name = tmp_path / "precious", f"{publish.pid_space()}.{os.getpid()}.json"
+    precious.write_text("mine")
+    for link in (name, f"{name}.draft"):
+        (box.state / link).symlink_to(precious)
+    os.mkfifo(box.state / f"{publish.pid_space()}.{os.getppid()}.json")
+    vllm_compat.apply()
+    assert [process["pid"] for process in fleet.live_processes()] == [os.getpid()]
+    assert precious.read_text() == "mine"
+
+
+def test_a_record_of_format_1_opens_whole(box):
+    stored = json.loads((Path(__file__).parents[2] / "data/v1/status.json").read_text())
+    # A record counts only while its process lives, so this one stands in for that.
+    stored.update(pid=os.getpid(), started=publish.start_time(os.getpid()))
+    box.state.mkdir(mode=0o700)
+    path = box.state / f"{publish.pid_space()}.{os.getpid()}.json"
+    path.write_text(json.dumps(stored))
+    os.utime(path, (2**32, 2**32))  # Or status would wait for it to be written again.
+    code, data = status(box)
+    [process] = data["processes"]
+    for key in stored.keys() - {"format", "started", "engines"}:
+        assert process[key] == stored[key]
+    assert (code, len(data["problems"])) == (1, 3)
+    assert "warning: acme.active: the unpatched a:f" in box.cli("status", "-v").stdout
+
+
+def scrape(registry):
+    return {
+        (sample.name, int(sample.labels.get("pid", 0)), sample.labels.get("state")): sample
+        for family in registry.collect()
+        for sample in family.samples
+        if sample.labels.get("patch", "p") == "p"
+    }
+
+
+def test_metrics_show_the_processes_of_this_engine_and_no_other(box, serve, monkeypatch):
+    monkeypatch.setattr(publish, "_identity", publish.Identity(os.getpid(), ["API server"]))
+    worker = serve("import a; identity().rank = 1; _plugin.load()").pid
+    serve("identity().roles.append('driver'); identity().engines.add('other'); _plugin.load()")
+    registry, me = CollectorRegistry(), os.getpid()
+    vllm_compat.apply()
+    metrics.export(registry)
+    metrics.export(registry)
+    samples = scrape(registry)
+    assert set(samples) == {
+        ("vllm_compat_info", me, None),
+        ("vllm_compat_info", worker, None),
+        ("vllm_compat_patch_state", me, "pending"),
+        ("vllm_compat_patch_state", worker, "active"),
+        ("vllm_compat_problems", 0, None),
+    }
+    labels = samples["vllm_compat_info", worker, None].labels
+    assert (labels["rank"], labels["digest"]) == ("1", session.current().digest())
+    assert generate_latest(registry).count(b"\nvllm_compat_problems 0.0") == 1
+    box.load("a").f = lambda: "theirs"
+    assert scrape(registry)["vllm_compat_problems", 0, None].value == 1
+    vllm_compat.revert()
+    assert scrape(registry) == {}
+
+
+def test_metrics_that_fail_leave_the_rest_of_the_response(box, monkeypatch, caplog):
+    monkeypatch.setattr(fleet, "own_engine", lambda: [{}])
+    metrics.export(registry := CollectorRegistry())
+    assert generate_latest(registry) == generate_latest(registry) == b""
+    assert caplog.text.count("/metrics goes without the patches") == 1
 
 
 def test_one_start_up_line_without_logging_set_up_and_no_record_after_exit(box, serve):

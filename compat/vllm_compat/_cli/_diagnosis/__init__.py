@@ -8,14 +8,14 @@ import json
 import os
 import platform
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import unquote, urlparse
 
 from vllm_compat import _settings
+from vllm_compat._cli._diagnosis.problem import Problem
+from vllm_compat._cli._diagnosis.runners import unused_runners
+from vllm_compat._cli._diagnosis.search_path import hidden_entry_points, shadows
 from vllm_compat._declare.versions import VLLM
 from vllm_compat._errors import CompatError
 from vllm_compat._runtime import fleet
@@ -44,13 +44,6 @@ _BEFORE_PLUGINS = (
 )
 
 
-@dataclass(frozen=True)
-class Problem:
-    check: str
-    cause: str
-    fix: str
-
-
 def facts() -> dict[str, str | None]:
     """Versions, and only those variables that steer patching: nothing here is a secret."""
     steering = (*_settings.VARIABLES, "VLLM_PLUGINS", "VLLM_TARGET_DEVICE", "TRITON_INTERPRET")
@@ -60,32 +53,6 @@ def facts() -> dict[str, str | None]:
         **{name: from_metadata(name).version for name in _STACK},
         **{name: os.environ[name] for name in steering if name in os.environ},
     }
-
-
-def _installed_at() -> Path:
-    distribution = metadata.distribution(VLLM)
-    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-    if origin.get("dir_info", {}).get("editable"):
-        return Path(unquote(urlparse(origin["url"]).path)).resolve()
-    return Path(str(distribution.locate_file(VLLM))).resolve()
-
-
-def _shadows() -> Iterator[Problem]:
-    if not from_metadata(VLLM).present:
-        return
-    home, spec = _installed_at(), find_spec(VLLM)
-    loaded = list(spec.submodule_search_locations or [spec.origin or ""])[:1] if spec else []
-    # This command does not look in the current folder, but `python -m` and scripts there do.
-    local = [path for path in ("vllm.py", "vllm/__init__.py") if os.path.exists(path)]
-    for path in dict.fromkeys(
-        Path(p.removesuffix("/__init__.py")).resolve() for p in loaded + local
-    ):
-        if not path.is_relative_to(home):
-            yield Problem(
-                "vllm",
-                f"{path} shadows the installed vLLM in {home}",
-                "Rename it, take it off PYTHONPATH, or start Python from another folder.",
-            )
 
 
 def _vllm(found: InstalledVersion, tracked: TrackedRelease | None) -> Iterator[Problem]:
@@ -101,7 +68,7 @@ def _vllm(found: InstalledVersion, tracked: TrackedRelease | None) -> Iterator[P
             f"vLLM {found.version} is not tracked, so patches are matched by fingerprint",
             f"Run 'vllm-compat check --vllm installed'. {OVERRIDE} to choose by range.",
         )
-    yield from _shadows()
+    yield from shadows()
 
 
 def _plugins() -> Iterator[Problem]:
@@ -225,7 +192,7 @@ def _compile_cache(config: str | None) -> Iterator[Problem]:
 
 
 def examine(compilation_config: str | None = None) -> list[Problem]:
-    findings = [*_compile_cache(compilation_config), *_plugins()]
+    findings = [*_compile_cache(compilation_config), *_plugins(), *hidden_entry_points()]
     packs: list[Pack] = []
     for name in pack_names():
         try:
@@ -243,5 +210,7 @@ def examine(compilation_config: str | None = None) -> list[Problem]:
         tracked = next(
             (r for r in releases if InstalledVersion(r.vllm, "").release == found.release), None
         )
-        findings += [*_vllm(found, tracked), *_stack(tracked), *_patches(select(packs, subject))]
+        selections = select(packs, subject)
+        findings += [*_vllm(found, tracked), *_stack(tracked), *_patches(selections)]
+        findings += unused_runners(selections, subject)
     return [*findings, *_running()]
