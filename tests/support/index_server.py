@@ -75,6 +75,10 @@ class Index(ThreadingHTTPServer):
     #: The status for what it does not have.
     absent = 404
     authorization = None
+    #: Pairs of a part of a path and the Authorization header that it demands.
+    logins = ()
+    #: Requests with this in their path are answered, once each, with a status and a Retry-After.
+    busy_at, busy = "/", ()
     #: How many more large replies to cut short.
     cuts = 0
     #: When set, large replies stop halfway until `resume` is set.
@@ -116,7 +120,7 @@ class Index(ThreadingHTTPServer):
                 "yanked": name in self.yanked,
             }
             for name, data in self.files.items()
-            if name.startswith(project.replace("-", "_") + "-")
+            if not project or name.startswith(project.replace("-", "_") + "-")
         ]
         if self.as_json:
             return files and json.dumps(
@@ -139,8 +143,17 @@ class _Handler(BaseHTTPRequestHandler):
         kind, name = urlsplit(self.path).path.strip("/").split("/")[-2:]
         if index.authorization not in (None, self.headers["Authorization"]):
             return self._send(401)
+        for part, login in index.logins:
+            if part in self.path and login != self.headers["Authorization"]:
+                return self._send(401)
+        if index.busy and index.busy_at in self.path:
+            (status, wait), *index.busy = index.busy
+            return self._send(status, headers={"Retry-After": wait})
+        if kind == "flat":
+            return self._send(200, index.page("").encode())
         if kind == "simple" and (page := index.page(name)):
-            return self._send(200, page.encode())
+            kind = "application/vnd.pypi.simple.v1+json" if index.as_json else "text/html"
+            return self._send(200, page.encode(), {"Content-Type": kind})
         if kind != "files" or name not in index.files:
             return self._send(index.absent)
         data = index.files[name]
@@ -150,14 +163,16 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(416)
         first, last = map(int, re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"]).groups())
         first += index.ranges == "shift" and first > 0
-        self._send(206, data[first : last + 1], f"bytes {first}-{last}/{len(data)}")
+        self._send(
+            206, data[first : last + 1], {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
+        )
 
-    def _send(self, status, body=b"", content_range=None):
+    def _send(self, status, body=b"", headers=None):
         index = self.server
         self.send_response(status)
         self.send_header("Content-Length", len(body))
-        if content_range:
-            self.send_header("Content-Range", content_range)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body[: len(body) // 2])
         if len(body) > 4096 and index.cuts:

@@ -14,7 +14,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-_PROJECT_MARKS = ("pyproject.toml", "setup.cfg", "PKG-INFO", ".git")
+from vllm_compat._fetch.layout import is_project
+
 _FOREIGN = {"vllm", *sys.stdlib_module_names}
 
 
@@ -90,22 +91,18 @@ class ImportRoots:
         for folder in inside:
             if self._is_package(folder):
                 return root if root.name == "src" else folder.parent
-            if folder.name == "src" or _is_project(folder):
+            if folder.name == "src" or is_project(folder):
                 root = folder
         return root
 
     def _is_package(self, folder: Path) -> bool:
-        if folder.name == "src" or _is_project(folder):
+        if folder.name == "src" or is_project(folder):
             return False
         return folder in self._relative_bases or (folder.name.isidentifier() and _has_init(folder))
 
 
 def _has_init(folder: Path) -> bool:
     return os.path.exists(folder / "__init__.py") or os.path.exists(folder / "__init__.pyi")
-
-
-def _is_project(folder: Path) -> bool:
-    return any(os.path.exists(folder / mark) for mark in _PROJECT_MARKS)
 
 
 def _imports(tree: ast.Module) -> Iterator[ast.Import | ast.ImportFrom]:

@@ -15,35 +15,34 @@ from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._fetch import cache, local
+from vllm_compat._fetch import local
+from vllm_compat._fetch.base import InferredBase, infer_base
 from vllm_compat._fetch.cache import answers_folder
-from vllm_compat._fetch.indexes import Indexes, configured_indexes, redacted
+from vllm_compat._fetch.indexes import configured_indexes, redacted
+from vllm_compat._fetch.published import open_published
 from vllm_compat._fetch.source import Progress, Source, parse_version
 
 __all__ = [
+    "InferredBase",
     "Source",
     "add_source_options",
     "answers_folder",
+    "infer_base",
     "open_source",
     "open_sources",
     "published_releases",
 ]
 
-OFFLINE = "VCOMPAT_OFFLINE"
 _PARALLEL = 4
 
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--offline", action="store_true", help="use only what is in the cache")
+    parser.add_argument("--offline", action="store_true", help="use only what is cached or on disk")
     parser.add_argument(
         "--index-url",
         metavar="URL",
         help="the package index to fetch from (default: the one that pip or uv is set to)",
     )
-
-
-def _is_offline(flag: bool) -> bool:
-    return flag or os.environ.get(OFFLINE, "").strip().lower() not in ("", "0", "false", "no")
 
 
 def open_source(
@@ -62,71 +61,43 @@ def open_source(
     """
     if not isinstance(spec, str):
         return local.open_path(Path(spec), dist)
-    name, equals, wanted = (part.strip() for part in spec.rpartition("=="))
+    name, equals, wanted = map(str.strip, spec.rpartition("=="))
     version = parse_version(wanted)
-    named = version is not None or wanted in ("latest", "installed")
-    if not named or "/" in name:
-        if not wanted or not os.path.exists(os.path.expanduser(spec)):
-            raise CompatError(
-                f"{shown(redacted(spec))} is neither a release nor a path that exists. Give a "
-                "version such as 0.35.0, name==version, 'latest', 'installed', a wheel, an sdist "
-                "or a folder."
-            )
-        return local.open_path(Path(spec).expanduser(), dist)
+    if "/" in name or not (version or wanted in ("latest", local.INSTALLED)):
+        return local.open_path(_existing_path(spec), dist)
+    dist = _canonical(name if equals else dist, spec)
+    if wanted == local.INSTALLED:
+        return local.open_installed(dist)
+    indexes = configured_indexes(index_url, offline)
+    source = open_published(dist, version, indexes, sdist, progress or Progress())
+    return replace(source, label=f"{dist}=={source.version}") if equals else source
+
+
+def _existing_path(spec: str) -> Path:
+    if not os.path.exists(os.path.expanduser(spec)):
+        raise CompatError(
+            f"{shown(redacted(spec))} is neither a release nor a path that exists. Give a version "
+            "such as 0.35.0, name==version, 'latest', 'installed', a wheel, an sdist or a folder."
+        )
+    return Path(spec).expanduser()
+
+
+def _canonical(name: str, spec: str) -> str:
     try:
-        dist = canonicalize_name(name if equals else dist, validate=True)
+        return canonicalize_name(name, validate=True)
     except InvalidName:
         raise CompatError(
             f"{shown(spec)} does not name a distribution. Write it like vllm-ascend==0.23.0."
         ) from None
-    if wanted == "installed":
-        return local.open_installed(dist)
-    indexes = configured_indexes(index_url)
-    source = _published(dist, version, indexes, _is_offline(offline), sdist, progress or Progress())
-    return replace(source, label=f"{dist}=={source.version}") if equals else source
-
-
-def _published(
-    dist: str,
-    version: Version | None,
-    indexes: Indexes,
-    offline: bool,
-    sdist: bool,
-    progress: Progress,
-) -> Source:
-    cached = None
-    if version is not None:
-        for url in indexes.urls:
-            cached = cached or cache.release_entry(dist, version, url, sdist).load()
-    if cached and (cached.digest or offline):
-        return cached
-    if offline:
-        raise CompatError(
-            f"Working offline, and {dist} {version} is not in the cache for this index. Run once "
-            "with a network, or give the path of a wheel. 'vllm-compat cache' shows what is there."
-            if version
-            else f"Working offline, so the latest {dist} release is not known. Give a version."
-        )
-    from vllm_compat._fetch.client import IndexClient  # Warm runs skip the HTTP stack.
-
-    try:
-        with IndexClient(indexes) as client:
-            return client.fetch(dist, version, progress, sdist)
-    except CompatError:
-        if not cached:
-            raise
-        progress.say(f"Using the cached {dist} {version}, which lacks its stubs and diffs")
-        return cached
 
 
 def published_releases(dist: str, args: argparse.Namespace) -> list[Version]:
     """What the configured indexes offer and have not yanked, oldest first."""
-    if _is_offline(args.offline):
-        raise CompatError(f"Working offline, so the releases of {dist} are not known. Go online.")
     from vllm_compat._fetch.client import IndexClient
 
-    with IndexClient(configured_indexes(args.index_url)) as client:
-        return client.releases(dist)
+    indexes = configured_indexes(args.index_url, args.offline)
+    with IndexClient(indexes, dist, Progress(sys.stderr)) as client:
+        return client.releases()
 
 
 def open_sources(

@@ -11,7 +11,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,7 @@ from vllm_compat._fetch.source import Progress, Source
 VARIABLE = "VCOMPAT_CACHE"
 FORMAT = 1
 _RECORD = "source.json"
+_LOGIN = re.compile(r"(?<=://)[^/]*@")
 _FIELDS = ("dist", "version", "label", "archive_bytes", "fetched_bytes")
 
 
@@ -151,11 +152,11 @@ def _digest(*parts: object) -> str:
 
 
 def release_entry(
-    dist: str, version: Version, index_url: str | None, sdist: bool = False
+    dist: str, version: Version, route: Sequence[str | None], sdist: bool = False
 ) -> CachedSource:
-    """Kept apart by index: a vendor's index can hold other code under the same version."""
-    index = index_url and re.sub(r"(?<=://)[^/]*@", "", index_url).rstrip("/")  # Logins rotate.
-    key = f"{dist}-{canonicalize_version(version)}-{_digest(index)}"
+    """Kept apart by the indexes' URLs: a vendor's can hold other code under the same version."""
+    urls = [url and _LOGIN.sub("", url).rstrip("/") for url in route]  # Logins rotate.
+    key = f"{dist}-{canonicalize_version(version)}-{_digest(*urls)}"
     return CachedSource(f"{key}-sdist" if sdist else key)
 
 

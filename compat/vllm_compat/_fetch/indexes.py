@@ -1,31 +1,56 @@
-"""Which package indexes the user has set up for pip or uv, and how to reach them."""
+"""Which package indexes to ask, in which order, and how to reach them."""
 
 from __future__ import annotations
 
-import configparser
 import os
 import re
-import sys
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urlsplit
 
 from vllm_compat._errors import CompatError, shown
+from vllm_compat._fetch import settings
+from vllm_compat._fetch.settings import UvIndex, is_on
 
 VARIABLE = "VCOMPAT_INDEX_URL"
+OFFLINE = "VCOMPAT_OFFLINE"
+FIRST_INDEX, FIRST_MATCH, BEST_MATCH = "first-index", "unsafe-first-match", "unsafe-best-match"
 # A password can hold a slash by mistake, and a path can hold an @ by design.
 _USERINFO = re.compile(r"(?<=://)([^\s/]*:\S*|[^\s/]*)@")
 _QUERY = re.compile(r"(/[^\s?]*)\?[^\s'\")]+")
 
 
 @dataclass(frozen=True)
+class Index:
+    #: None stands for the public default.
+    url: str | None = field(repr=False)
+    #: One folder or page of files, as for ``--find-links``, and not a page for each project.
+    is_flat: bool = False
+    #: What it means for later indexes that this one has a project. pip knows only the last way.
+    strategy: str = BEST_MATCH
+    #: HTTP statuses that mean, like 404, that it lacks a project.
+    ignored_codes: tuple[int, ...] = ()
+    #: The setting that forbids asking it. What is cached from it may still be used.
+    barred_by: str | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return (self.url or "").startswith("file:")
+
+
+@dataclass(frozen=True)
 class Indexes:
-    #: In the order to ask them. None stands for the public default.
-    urls: tuple[str | None, ...] = field(repr=False)
-    #: pip's settings by their names: cert, client-cert, proxy, trusted-host, timeout.
+    #: In the order to ask them.
+    all: tuple[Index, ...]
+    #: By pip's names: cert, client-cert, proxy, trusted-host, timeout, retries.
     options: dict[str, str] = field(repr=False)
+    #: The setting that forbids the network.
+    offline_by: str | None = None
+
+    def route_to(self, index: Index) -> list[str | None]:
+        """The URLs that decide what comes from `index`: any that have priority, and its own."""
+        earlier = self.all[: self.all.index(index)]
+        return [other.url for other in earlier if other.strategy != BEST_MATCH] + [index.url]
 
 
 def redacted(text: str) -> str:
@@ -33,39 +58,98 @@ def redacted(text: str) -> str:
     return _QUERY.sub(r"\1", _USERINFO.sub("****@", text))
 
 
-def configured_indexes(explicit: str | None = None) -> Indexes:
-    """The first of these that names an index decides: the option, variables, files."""
-    pip_variables = {
-        name[4:].lower().replace("_", "-"): value
-        for name, value in os.environ.items()
-        if name.startswith("PIP_") and value
-    }
-    pip = {**_pip_files(), **pip_variables}
-    if chosen := explicit or os.environ.get(VARIABLE):
-        return Indexes((_checked(chosen),), pip)
-    uv_default, uv_extras = _uv_variables()
-    if not (uv_default or uv_extras or "index-url" in pip_variables):
-        uv_default, uv_extras = _uv_files()
-    default = uv_default or pip.get("index-url")
-    # uv asks its extra indexes before the default one. pip has no order.
-    urls = [*uv_extras, default, *pip.get("extra-index-url", "").split()]
-    return Indexes(tuple(dict.fromkeys(_checked(url) if url else None for url in urls)), pip)
+def configured_indexes(explicit: str | None = None, offline: bool = False) -> Indexes:
+    pip, uv = settings.pip_settings(), settings.uv_variables()
+    _add_uv_files(pip, uv)
+    chosen = explicit or os.environ.get(VARIABLE)
+    indexes = [Index(_checked(chosen))] if chosen else _find_links(pip, uv) + _registries(pip, uv)
+    options = {**uv.switches, **pip}
+    options["trusted-host"] = " ".join([pip.get("trusted-host", ""), *uv.insecure_hosts])
+    return Indexes(tuple(dict.fromkeys(indexes)), options, _offline_by(offline, uv))
+
+
+def _add_uv_files(pip: dict[str, str], uv: settings.UvSettings) -> None:
+    """``PIP_INDEX_URL`` outranks their indexes: all of them, unless uv's variables name one too."""
+    from_variables = list(uv.indexes)
+    settings.add_uv_files(uv)
+    if not os.environ.get("PIP_INDEX_URL"):
+        return
+    if from_variables:
+        uv.indexes.insert(len(from_variables), UvIndex(pip["index-url"], is_default=True))
+    else:
+        uv.indexes.clear()
+
+
+def _offline_by(flag: bool, uv: settings.UvSettings) -> str | None:
+    if flag:
+        return "--offline"
+    if is_on(os.environ.get(OFFLINE)):
+        return OFFLINE
+    return "UV_OFFLINE or uv.toml" if is_on(uv.switches.get("offline")) else None
+
+
+def _find_links(pip: dict[str, str], uv: settings.UvSettings) -> list[Index]:
+    found = []
+    for link in (*uv.find_links, *pip.get("find-links", "").split()):
+        if "://" in link or os.path.exists(os.path.expanduser(link)):  # pip passes over the rest.
+            found.append(Index(_checked(link), is_flat=True))
+    return found
+
+
+def _registries(pip: dict[str, str], uv: settings.UvSettings) -> list[Index]:
+    """uv asks its extra indexes before the default one. pip has no order."""
+    strategy = uv.switches.get("index-strategy", FIRST_INDEX)
+    if strategy not in (FIRST_INDEX, FIRST_MATCH, BEST_MATCH):
+        raise CompatError(
+            f"uv's index strategy {shown(strategy)} is none of {FIRST_INDEX}, {FIRST_MATCH} and "
+            f"{BEST_MATCH}. Correct UV_INDEX_STRATEGY or uv.toml."
+        )
+    entries = _first_of_each_name(uv.indexes)
+    indexes = []
+    for entry in entries:
+        if not (entry.is_default or entry.is_explicit):
+            indexes.append(replace(_from_uv(entry), strategy=strategy))
+
+    default = next((entry for entry in entries if entry.is_default), None)
+    if default is None:
+        indexes.append(Index(_checked(pip["index-url"]) if "index-url" in pip else None))
+    elif not default.is_explicit:
+        indexes.append(_from_uv(default))
+    indexes += [Index(_checked(url)) for url in pip.get("extra-index-url", "").split()]
+
+    if is_on(pip.get("no-index")) or is_on(uv.switches.get("no-index")):
+        return [replace(index, barred_by="no-index (PIP_NO_INDEX)") for index in indexes]
+    return indexes
+
+
+def _first_of_each_name(entries: list[UvIndex]) -> list[UvIndex]:
+    by_name: dict[object, UvIndex] = {}
+    for entry in entries:
+        by_name.setdefault(entry.name or entry, entry)
+    return list(by_name.values())
+
+
+def _from_uv(entry: UvIndex) -> Index:
+    url = _checked(_with_credentials(entry))
+    return Index(url, entry.is_flat, ignored_codes=entry.ignored_codes)
+
+
+def _with_credentials(entry: UvIndex) -> str:
+    """uv keeps the credentials of a named index in variables."""
+    prefix = "UV_INDEX_" + re.sub(r"[^A-Z0-9]", "_", str(entry.name or "").upper())
+    user = quote(os.environ.get(f"{prefix}_USERNAME", ""), safe="")
+    password = quote(os.environ.get(f"{prefix}_PASSWORD", ""), safe="")
+    if not (user or password) or _USERINFO.search(entry.url):
+        return entry.url
+    return entry.url.replace("://", f"://{user}:{password}@", 1)
 
 
 def _checked(url: str) -> str:
     url = url.strip()
-    if "://" not in url and os.path.isdir(os.path.expanduser(url)):
+    if "://" not in url and os.path.exists(os.path.expanduser(url)):
         return Path(url).expanduser().resolve().as_uri()
-    try:
-        parts = urlsplit(url)
-        if parts.scheme != "file" and re.search(r"\s", url):
-            raise ValueError
-        if parts.scheme == "file" or (
-            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        ):
-            return url
-    except ValueError:
-        pass
+    if _is_usable(url):
+        return url
     raise CompatError(
         f"The package index {shown(url.rpartition('@')[2].partition('?')[0])} is not an http, "
         "https or file URL. Correct it (special characters in a password must be "
@@ -73,97 +157,12 @@ def _checked(url: str) -> str:
     )
 
 
-def _config_folders() -> tuple[list[Path], Path]:
-    """The system's folders, least important first, and the user's."""
-    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
-    user = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return [Path(folder) for folder in system], Path(user)
-
-
-def _pip_files() -> dict[str, str]:
-    chosen = os.environ.get("PIP_CONFIG_FILE")
-    if chosen == os.devnull:
-        return {}
-    system, user = _config_folders()
-    paths = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
-    if not (chosen and os.path.exists(chosen)):
-        home = Path(os.path.expanduser("~"))
-        paths += [home / ".pip/pip.conf", user / "pip/pip.conf"]
-        paths += [home / "Library/Application Support/pip/pip.conf"]
-    paths += [Path(sys.prefix, "pip.conf"), *([Path(chosen)] if chosen else [])]
-    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in paths:
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            parser.read(path, encoding="utf-8-sig")
-        except (configparser.Error, UnicodeError):
-            raise _unreadable(path) from None
-        for name in sections.keys() & parser.sections():
-            sections[name].update((k.replace("_", "-"), v) for k, v in parser.items(name) if v)
-    return {**sections["global"], **sections["install"]}
-
-
-def _unreadable(path: Path) -> CompatError:
-    """The parser's own message is left out: it quotes the line, which may hold a password."""
-    return CompatError(f"Cannot read the package index settings in {path}. Correct that file.")
-
-
-def _with_credentials(name: str | None, url: str) -> str:
-    """uv keeps the credentials of a named index in variables."""
-    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', (name or '').upper())}_"
-    login = [quote(os.environ.get(prefix + part, ""), safe="") for part in ("USERNAME", "PASSWORD")]
-    if not any(login) or "@" in url:
-        return url
-    return url.replace("://", f"://{':'.join(login)}@", 1)
-
-
-def _uv_variables() -> tuple[str | None, list[str]]:
-    def urls(*variables: str) -> Iterator[str]:
-        for variable in variables:
-            for word in os.environ.get(variable, "").split():
-                named = re.fullmatch(r"([\w.-]+)=(.+)", word)
-                yield _with_credentials(named[1], named[2]) if named else word
-
-    default = next(urls("UV_DEFAULT_INDEX", "UV_INDEX_URL"), None)
-    return default, list(urls("UV_INDEX", "UV_EXTRA_INDEX_URL"))
-
-
-def _toml(path: Path) -> dict[str, Any]:
-    if not os.path.isfile(path):
-        return {}
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
+def _is_usable(url: str) -> bool:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        parts = urlsplit(url)
+        if parts.scheme == "file":
+            return True
+        is_web = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        raise _unreadable(path) from None
-
-
-def _uv_paths() -> list[Path]:
-    """Most important first. The current folder's are left out: it may be a stranger's."""
-    if chosen := os.environ.get("UV_CONFIG_FILE"):
-        return [Path(chosen)]
-    if os.environ.get("UV_NO_CONFIG", "").lower() not in ("", "0", "false", "no"):
-        return []
-    system, user = _config_folders()
-    return [folder / "uv/uv.toml" for folder in (user, *system, Path("/etc"))]
-
-
-def _uv_files() -> tuple[str | None, list[str]]:
-    defaults: list[str] = []
-    extras: list[str] = []
-    for path in _uv_paths():
-        settings = _toml(path)
-        try:
-            for index in settings.get("index", ()):
-                if not index.get("explicit"):
-                    url = _with_credentials(index.get("name"), str(index["url"]))
-                    (defaults if index.get("default") else extras).append(url)
-            for table in (settings.get("pip", {}), settings):
-                defaults += [str(table["index-url"])] if "index-url" in table else []
-                extras += map(str, table.get("extra-index-url", ()))
-        except (AttributeError, KeyError, TypeError):
-            raise _unreadable(path) from None
-    return next(iter(defaults), None), extras
+        return False
+    return is_web and not re.search(r"\s", url)

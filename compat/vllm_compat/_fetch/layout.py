@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from email.parser import HeaderParser
 from pathlib import Path
@@ -13,6 +14,13 @@ from vllm_compat._fetch.source import Source, parse_version
 # setuptools-scm writes ``__version__ = version = '0.35.0'``.
 _VERSION = re.compile(r"""^(?:__version__|version)\b[^'"\n]*=\s*['"]([^'"\n]+)['"]""", re.MULTILINE)
 _HEAD = 64 * 1024
+_PROJECT_MARKS = ("pyproject.toml", "setup.cfg", "PKG-INFO", ".git")
+NOT_THE_PRODUCT = {"benchmarks", "docs", "examples", "test", "tests"}
+
+
+def is_project(folder: Path) -> bool:
+    """Whether this is the top of a checkout. A ``setup.py`` can also be a package's module."""
+    return any(os.path.exists(folder / mark) for mark in _PROJECT_MARKS)
 
 
 def package_of(dist: str) -> str:
@@ -23,7 +31,7 @@ def describe(folder: Path, dist: str, label: str) -> Source:
     """`dist` is what the caller expects. The folder's own metadata can say otherwise."""
     package = package_of(dist)
     if folder.name == package and (folder / "__init__.py").is_file():
-        version = _written_version(folder) or _published(folder.parent).get(dist)
+        version = written_version(folder / "_version.py") or _published(folder.parent).get(dist)
         return Source(folder.parent, dist, version, label, packages=(package,))
     published = _published(folder) or _published(folder / "src")
     if len(published) == 1 and not (folder / package / "__init__.py").is_file():
@@ -31,7 +39,7 @@ def describe(folder: Path, dist: str, label: str) -> Source:
         package = package_of(dist)
     root = _import_root(folder, package)
     # A wheel's metadata is what pip reports. In a checkout, an egg-info can be long out of date.
-    versions = [published.get(dist), _written_version(root / package)]
+    versions = [published.get(dist), written_version(root / package / "_version.py")]
     if not any(folder.glob("*.dist-info")):
         versions.reverse()
     project = None if root == folder else folder
@@ -44,7 +52,7 @@ def _import_root(folder: Path, package: str) -> Path:
         return src
     # A flat project can have a src/ too, for C++ or Rust, or as a package of that name.
     flat = {path.parent.name for path in folder.glob("*/__init__.py")}
-    flat -= {"benchmarks", "docs", "examples", "scripts", "test", "tests", "tools"}
+    flat -= NOT_THE_PRODUCT | {"scripts", "tools"}
     if not flat and not (folder / package).is_dir() and any(src.glob("*/__init__.py")):
         return src
     return folder
@@ -72,6 +80,6 @@ def _published(folder: Path) -> dict[str, str | None]:
     return found
 
 
-def _written_version(package: Path) -> str | None:
-    match = _VERSION.search(_head(package / "_version.py"))
+def written_version(module: Path) -> str | None:
+    match = _VERSION.search(_head(module))
     return _valid(match[1]) if match else None

@@ -12,7 +12,7 @@ import requests
 
 from vllm_compat._fetch import archive
 from vllm_compat._fetch.source import Progress, megabytes
-from vllm_compat._fetch.transport import BadTransfer
+from vllm_compat._fetch.transport import BUSY, BadTransfer
 
 #: Fetching this much that is not needed is cheaper than another round trip.
 MAX_GAP = 256 * 1024
@@ -91,7 +91,7 @@ class RemoteFile(io.RawIOBase):
                     archive.check_size(self._name, self.size)
                     self._receive(response, span.start, len(span))
                     return None
-            if not span:
+            if not span or response.status_code in BUSY:
                 response.raise_for_status()
                 raise BadTransfer(f"the server answered {response.status_code}")
         return self._download(None)  # The range was refused or mangled.

@@ -11,13 +11,19 @@ from typing import TypeVar
 from urllib.parse import unquote_to_bytes, urlsplit
 
 import requests
-from urllib3.exceptions import InsecureRequestWarning
+from urllib3 import Retry
+from urllib3.exceptions import InsecureRequestWarning, InvalidHeader
 
 from vllm_compat._errors import CompatError
-from vllm_compat._fetch.indexes import Indexes, redacted
+from vllm_compat._fetch.indexes import Index, Indexes, redacted
+from vllm_compat._fetch.source import Progress
 
 T = TypeVar("T")
+#: The last one repeats where more retries are asked for.
 RETRY_PAUSES = (0.3, 1.0)
+MAX_RETRY_AFTER = 120
+#: The statuses that come with a Retry-After header.
+BUSY = (429, 503)
 _TIMEOUT = 30.0
 
 
@@ -34,37 +40,73 @@ def _origin(url: str) -> tuple[str, str]:
 
 
 class Http(requests.Session):
-    def __init__(self, indexes: Indexes) -> None:
+    def __init__(self, indexes: Indexes, progress: Progress) -> None:
         super().__init__()
-        self._options = indexes.options
-        self._logins = {
-            _origin(url): _login(url) for url in indexes.urls if url and "@" in urlsplit(url).netloc
-        }
+        self._indexes, self._options, self._progress = indexes.all, indexes.options, progress
 
-    def open(self, url: str, headers: dict[str, str]) -> requests.Response:
+    def open(self, index: Index, url: str, headers: dict[str, str]) -> requests.Response:
+        """Get a page of `index`, or a file that it links to."""
         # These go with each request, since requests lets variables override a session's settings.
-        options = self._options
-        verify: bool | str = options.get("cert") or _system_certificates()
-        if {urlsplit(url).hostname, _origin(url)[1]} & {*options.get("trusted-host", "").split()}:
-            verify = False
-            warnings.simplefilter("ignore", InsecureRequestWarning)
-        proxy = options.get("proxy")
-        timeout = options.get("timeout") or options.get("default-timeout") or ""
+        proxy = self._options.get("proxy")
         try:
             return self.get(
                 url,
                 headers=headers,
                 stream=True,
-                auth=self._logins.get(_origin(url)),
-                verify=os.path.expanduser(verify) if isinstance(verify, str) else verify,
-                cert=os.path.expanduser(options.get("client-cert", "")) or None,
+                auth=self._login_for(index, url),
+                verify=self._certificates_for(url),
+                cert=os.path.expanduser(self._options.get("client-cert", "")) or None,
                 proxies={"http": proxy, "https": proxy} if proxy else None,
-                timeout=float(timeout) if re.fullmatch(r"[1-9]\d*(\.\d+)?", timeout) else _TIMEOUT,
+                timeout=self._number("timeout", _TIMEOUT) or _TIMEOUT,
             )
         except requests.RequestException:
             raise
         except (OSError, ValueError) as error:  # A certificate file that is absent, or a bad URL.
             raise requests.RequestException(error) from None
+
+    def retried(self, what: str, action: Callable[[], T]) -> T:
+        """Run a download, again if the fault may pass, and turn its failure into one error."""
+        retries = 0
+        while True:
+            try:
+                return action()
+            except requests.RequestException as error:
+                if retries >= self._number("retries", len(RETRY_PAUSES)) or not _may_pass(error):
+                    # Not chained: the original holds URLs with their credentials.
+                    raise CompatError(
+                        f"Cannot fetch {redacted(what)}: {_explained(error)}"
+                    ) from None
+                asked = _retry_after(error)
+            if asked:
+                self._progress.say(
+                    f"Waiting {asked:.0f} s for {redacted(what)}, as its server asks"
+                )
+            time.sleep(asked or RETRY_PAUSES[min(retries, len(RETRY_PAUSES) - 1)])
+            retries += 1
+
+    def _number(self, option: str, default: float) -> float:
+        value = self._options.get(option, "").strip()
+        return float(value) if re.fullmatch(r"\d{1,6}(\.\d*)?", value) else default
+
+    def _login_for(self, index: Index, url: str) -> tuple[str, str] | None:
+        """One host can have a login for each of its indexes. None goes to another host."""
+        for owner in (index, *self._indexes):
+            if (
+                owner.url
+                and "@" in urlsplit(owner.url).netloc
+                and _origin(owner.url) == _origin(url)
+            ):
+                return _login(owner.url)
+        return None
+
+    def _certificates_for(self, url: str) -> bool | str:
+        scheme, host = _origin(url)
+        names = {urlsplit(url).hostname, host}
+        names |= {f"{scheme}://{name}" for name in names}  # uv also takes this form.
+        if any(trusted.rstrip("/") in names for trusted in self._options["trusted-host"].split()):
+            warnings.simplefilter("ignore", InsecureRequestWarning)
+            return False
+        return os.path.expanduser(self._options.get("cert", "")) or _system_certificates()
 
 
 def _login(url: str) -> tuple[str, str]:
@@ -81,22 +123,20 @@ def _system_certificates() -> bool | str:
     return os.environ.get("SSL_CERT_FILE") or True
 
 
-def retried(what: str, action: Callable[[], T]) -> T:
-    """Run a download, again if the fault may pass, and turn its failure into one clear error."""
-    pauses = list(RETRY_PAUSES)
-    while True:
-        try:
-            return action()
-        except requests.RequestException as error:
-            if not (pauses and _may_pass(error)):
-                # Not chained: the original holds URLs with their credentials.
-                raise CompatError(f"Cannot fetch {redacted(what)}: {_explained(error)}") from None
-        time.sleep(pauses.pop(0))
+def _retry_after(error: requests.RequestException) -> float:
+    """The seconds that the server asks us to wait, or 0."""
+    if error.response is None or error.response.status_code not in BUSY:
+        return 0
+    try:
+        return Retry().parse_retry_after(error.response.headers.get("Retry-After", "0"))
+    except (InvalidHeader, ValueError, OverflowError):
+        return 0
 
 
 def _may_pass(error: requests.RequestException) -> bool:
     if isinstance(error, requests.HTTPError):
-        return error.response.status_code == 429 or error.response.status_code >= 500
+        status = error.response.status_code
+        return (status in BUSY or status >= 500) and _retry_after(error) <= MAX_RETRY_AFTER
     if isinstance(error, (requests.Timeout, requests.exceptions.SSLError)):
         return False
     return isinstance(error, (requests.ConnectionError, BadTransfer, *_CUT_SHORT))
@@ -108,6 +148,11 @@ def _explained(error: requests.RequestException) -> str:
         if status in (401, 403, 407):
             return (
                 f"access was refused (HTTP {status}). Check the credentials in the URL or .netrc."
+            )
+        if _retry_after(error) > MAX_RETRY_AFTER:
+            return (
+                f"the server asks for a longer wait than the limit of {MAX_RETRY_AFTER} seconds "
+                f"(HTTP {status}). Try again later, or pass --index-url."
             )
         return f"the server answered HTTP {status}. Try again later, or pass --index-url."
     if isinstance(error, (BadTransfer, *_CUT_SHORT)):

@@ -16,9 +16,9 @@ PIN_FILES = re.compile(
     r"""(^|/)(
         pyproject\.toml | setup\.cfg | setup\.py | (uv|poetry)\.lock
         | [^/]*(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)
-        | (docker|container)file[^/]* | [^/]+\.dockerfile
-        | [^/]*vllm[^/]*(version|tag|release|commit)[^/.]*(\.(txt|commit))?
-        | [^/]*vllm[^/]*\.(version|tag)
+        | (docker|container)file[^/]* | [^/]+\.dockerfile | install[^/]*\.sh
+        | \.?vllm[_-](version|tag|release|commit)[^/.]*(\.(txt|commit))?
+        | vllm([_-]lkg)?\.(version|tag)
     )$""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -90,6 +90,14 @@ def test_other_distributions_and_other_spellings(index):
     assert open_source("v0.23.0", dist="vllm-ascend", offline=True).root == source.root
 
 
+def test_a_local_build_is_its_release_unless_the_index_has_that_build(index):
+    index.publish("1.0", code="plain")
+    index.publish("1.0+vendor", code="vendor")
+    assert code(open_source("1.0+cpu")) == code(open_source("1.0+cpu", offline=True)) == "plain"
+    assert code(open_source("1.0+vendor")) == "vendor"
+    assert len(cache.entries()) == 2
+
+
 def test_an_unknown_release_names_its_neighbours(index):
     for version in ("0.1", "0.2", "0.3", "0.10"):
         index.publish(version)
