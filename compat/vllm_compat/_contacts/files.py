@@ -1,4 +1,4 @@
-"""The plugin's Python files: which there are, what they are called, and their syntax trees."""
+"""The plugin's Python files, stubs and diffs: which there are, and their syntax trees."""
 
 from __future__ import annotations
 
@@ -104,9 +104,11 @@ def read_plugin(source: Source, exclude: Sequence[str] = (), *, tests: bool = Fa
         try:
             _read(plugin, path)
         except _UNREADABLE as error:
-            plugin.gaps.append(
-                Gap(Place(path, getattr(error, "lineno", None) or 1), _explain(error))
-            )
+            if not path.endswith(
+                ".pyi"
+            ):  # A stub never runs, and generated ones are often invalid.
+                line = getattr(error, "lineno", None) or 1
+                plugin.gaps.append(Gap(Place(path, line), _explain(error)))
     _require_code(source, plugin)
     _name_modules(source, plugin)
     return plugin

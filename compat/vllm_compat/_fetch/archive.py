@@ -12,11 +12,13 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from vllm_compat._errors import CompatError, shown
 from vllm_compat._fetch import tree
+from vllm_compat._fetch.layout import is_project
 from vllm_compat._fetch.source import megabytes
 
 SUFFIXES = (".whl", ".zip", ".tar.gz", ".tgz")
@@ -123,14 +125,7 @@ def _unzip(
 ) -> None:
     with zipfile.ZipFile(file) as zipped:
         infos = sorted(zipped.infolist(), key=lambda info: info.header_offset)
-        members = [
-            _Member(
-                info.filename,
-                info.file_size,
-                None if stat.S_ISLNK(info.external_attr >> 16) else partial(zipped.open, info),
-            )
-            for info in infos
-        ]
+        members = [_zip_member(zipped, info) for info in infos]
         # zipfile inflates the other methods in memory without bound.
         if {info.compress_type for info in infos} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
             raise CompatError(
@@ -142,8 +137,24 @@ def _unzip(
         if prefetch:
             paths = {member.path for member in wanted}
             starts = [*(info.header_offset for info in infos), zipped.start_dir]
-            prefetch([range(*starts[n : n + 2]) for n, m in enumerate(members) if m.path in paths])
+            spans = []
+            for member, (start, stop) in zip(members, pairwise(starts), strict=True):
+                if member.path in paths:
+                    spans.append(range(start, stop))
+            prefetch(spans)
         _write(name, wanted, into)
+
+
+def _zip_member(zipped: zipfile.ZipFile, info: zipfile.ZipInfo) -> _Member:
+    if stat.S_ISLNK(info.external_attr >> 16):
+        return _Member(info.filename, info.file_size, None)
+    return _Member(info.filename, info.file_size, partial(zipped.open, info))
+
+
+def _tar_members(tar: tarfile.TarFile) -> Iterator[_Member]:
+    for info in tar:
+        opener = partial(tar.extractfile, info) if info.isreg() else None
+        yield _Member(info.name, info.size, opener)
 
 
 def _untar(file: IO[bytes], name: str, into: Path) -> None:
@@ -154,11 +165,7 @@ def _untar(file: IO[bytes], name: str, into: Path) -> None:
             return super().read(size)
 
     with Guarded(fileobj=file) as plain, tarfile.open(fileobj=plain, mode="r:") as tar:
-        members = (
-            _Member(info.name, info.size, partial(tar.extractfile, info) if info.isreg() else None)
-            for info in tar
-        )
-        _write(name, _wanted(name, members), into)
+        _write(name, _wanted(name, _tar_members(tar)), into)
         plain.read(_MAX_HEADER_BYTES)  # tarfile stops short of the padding and the checksum.
 
 
@@ -183,13 +190,16 @@ def extract(
         ) from error
     if not any(unpacked.rglob("*.py")):
         raise CompatError(f"{name} holds no Python files. Give a wheel or an sdist with source.")
+    _unwrapped(unpacked, name).rename(into)
+
+
+def _unwrapped(unpacked: Path, name: str) -> Path:
+    """An sdist, like a code host's zip, wraps everything in one folder called name-version."""
     top, *others = unpacked.iterdir()
-    # An sdist, like a code host's zip, wraps everything in one folder called name-version.
-    wrapped = not (others or name.lower().endswith(".whl")) and top.is_dir()
-    is_package = top.name.isidentifier() and not any(
-        (top / marker).exists() for marker in ("pyproject.toml", "setup.py", "PKG-INFO")
-    )
-    (top if wrapped and not is_package else unpacked).rename(into)
+    if others or name.lower().endswith(".whl") or not top.is_dir():
+        return unpacked
+    is_package = top.name.isidentifier() and not (is_project(top) or (top / "setup.py").exists())
+    return unpacked if is_package else top
 
 
 def extract_file(path: Path, into: Path) -> int:

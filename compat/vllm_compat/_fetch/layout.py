@@ -38,12 +38,12 @@ def describe(folder: Path, dist: str, label: str) -> Source:
         (dist,) = published
         package = package_of(dist)
     root = _import_root(folder, package)
+    declared, written = published.get(dist), written_version(root / package / "_version.py")
     # A wheel's metadata is what pip reports. In a checkout, an egg-info can be long out of date.
-    versions = [published.get(dist), written_version(root / package / "_version.py")]
-    if not any(folder.glob("*.dist-info")):
-        versions.reverse()
+    is_wheel = any(folder.glob("*.dist-info"))
+    version = (declared or written) if is_wheel else (written or declared)
     project = None if root == folder else folder
-    return Source(root, dist, versions[0] or versions[1], label, project=project)
+    return Source(root, dist, version, label, project=project)
 
 
 def _import_root(folder: Path, package: str) -> Path:

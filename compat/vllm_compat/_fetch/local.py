@@ -47,12 +47,11 @@ def open_installed(dist: str) -> Source:
         for place in spec.submodule_search_locations or filter(None, [spec.origin]):
             root = Path(place).parent
             packages = [package for package in recorded if (root / package).exists()]
-            if spec.origin or not recorded:
+            is_shared = recorded and not spec.origin  # A namespace package, which others add to.
+            if not is_shared and Path(place).name not in packages:
                 packages.insert(0, Path(place).name)
             if packages:
-                return Source(
-                    root, dist, installed.version, INSTALLED, tuple(dict.fromkeys(packages))
-                )
+                return Source(root, dist, installed.version, INSTALLED, tuple(packages))
     raise CompatError(f"{dist} is installed, but its package cannot be found. Give its folder.")
 
 

@@ -39,21 +39,21 @@ def release_from(source: Source) -> TrackedRelease:
     if not (metadata.read_text("METADATA") or metadata.read_text("PKG-INFO")):
         return release
     python = "".join(metadata.metadata.get_all("Requires-Python", [])[:1]).replace(" ", "")
+    python = ",".join(sorted(python.split(","), reverse=True))
+    return replace(release, python=python or None, torch=_torch_pin(metadata.requires or ()))
+
+
+def _torch_pin(requirements: Iterable[str]) -> str | None:
     pins = set()
-    for line in metadata.requires or ():
+    for line in requirements:
         try:
             needed = Requirement(line)
         except InvalidRequirement:
             continue
-        if needed.name == "torch":
-            pins |= {
-                s.version for s in needed.specifier if s.operator == "==" and "*" not in str(s)
-            }
-    return replace(
-        release,
-        python=",".join(sorted(python.split(","), reverse=True)) or None,
-        torch=pins.pop() if len(pins) == 1 else None,
-    )
+        for clause in needed.specifier:
+            if needed.name == "torch" and clause.operator == "==" and "*" not in clause.version:
+                pins.add(clause.version)
+    return pins.pop() if len(pins) == 1 else None
 
 
 def _entry(release: TrackedRelease) -> str:

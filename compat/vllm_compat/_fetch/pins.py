@@ -12,6 +12,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from vllm_compat._declare.versions import MAX_LENGTH
 from vllm_compat._errors import CompatError
 from vllm_compat._fetch.layout import NOT_THE_PRODUCT
 from vllm_compat._fetch.settings import parse_toml
@@ -20,7 +21,9 @@ from vllm_compat._fetch.tree import PIN_FILES
 
 MAX_FILE_BYTES = 20_000_000
 
-_VERSION = r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?:\.?(?:a|b|rc|post|dev)\d+)*(?:\+[\w.]+)?)"
+_VERSION = (
+    r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4}){0,2}(?:\.?(?:a|b|rc|post|dev)\d{1,14})*(?:\+\w{1,40})?)"
+)
 _CLAUSE = r"(?:===?|[~!<>]=|[<>]) *v?\d[\w.*+!]*"
 _REQUIREMENT = re.compile(
     rf"(?<![\w./-])vllm *(?:\[[\w, -]*\] *)?\(?({_CLAUSE}(?: *, *{_CLAUSE})*)", re.IGNORECASE
@@ -100,6 +103,8 @@ def _is_recipe(folder: str, name: str) -> bool:
 
 
 def _pins(place: str, allowed: str, is_recipe: bool) -> Iterator[Pin]:
+    if len(allowed) > MAX_LENGTH:
+        return
     with suppress(InvalidSpecifier):
         yield Pin(place, SpecifierSet(allowed, prereleases=True), is_recipe)
 

@@ -92,6 +92,7 @@ def test_stronger_evidence_wins(tmp_path, files):
     [
         ({}, "nothing that names a version"),
         ({"pyproject.toml": project("vllm", version="0.1.0")}, "its own version is 0.1.0"),
+        ({"requirements.txt": "vllm>=1" + "0" * 9000}, "nothing"),
         ({"requirements.txt": "vllm>=0.20"}, "vllm>=0.20 in requirements.txt"),
         ({"requirements.txt": "vllm>=0.20,!=0.21.*"}, "in requirements.txt"),
         ({"pyproject.toml": project("vllm>=0.20,<0.23", version="0.12.0")}, "0.12.0"),

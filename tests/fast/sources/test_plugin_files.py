@@ -166,6 +166,7 @@ def test_stubs_and_diffs_come_along(tmp_path, index, form):
     tree = {
         "acme/__init__.py": CODE,
         "acme/_C.pyi": "def f() -> int: ...",
+        "acme/generated.pyi": "def f(x: std::vector): ...",
         "acme/fixes/a.patch": "\ufeff--- a\r\n",
         "acme/fixes/b.diff": "--- b\n",
         "tests/c.diff": "",
@@ -180,6 +181,7 @@ def test_stubs_and_diffs_come_along(tmp_path, index, form):
     }
     plugin = read(specs[form])
     assert [stub.module for stub in plugin.stubs] == ["acme._C"]
+    assert plugin.gaps == []
     assert plugin.diffs == [("acme/fixes/a.patch", "--- a\n"), ("acme/fixes/b.diff", "--- b\n")]
 
 
