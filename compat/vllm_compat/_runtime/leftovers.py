@@ -68,6 +68,8 @@ def holders(value: object, descriptor: object, package: str) -> list[str]:
             found["a closure"] = None
         elif is_a(holder, dict) and ("__wrapped__" in holder or "__dataclass_fields__" in holder):
             continue  # A decorator, whose closure counts, or the class that slots=True discarded.
+        elif is_a(holder, dict) and id(value) not in map(id, list(holder.values())):
+            continue  # Nothing is called through a key.
         elif is_a(holder, dict, list, set, tuple, functools.partial, staticmethod):
             containers.append(holder)
         elif root_of(type(holder).__module__) == package and not is_a(value, type):

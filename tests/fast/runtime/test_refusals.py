@@ -76,8 +76,10 @@ def test_a_flag_that_decided_a_branch_or_another_modules_value_draws_a_warning(b
     assert "by toy.flags (toy/flags.py:2), SLOW (toy/user.py:2)" in warning
 
 
-def test_an_object_that_holds_the_original_is_named(box):
-    box.write(toy="class Owner:\n __slots__ = ['f']\ndef f(): pass\nONE = Owner()\nONE.f = f")
+def test_an_object_that_holds_the_original_is_named_but_not_a_key(box):
+    box.write(
+        toy="class Owner:\n __slots__ = ['f']\ndef f(): pass\nONE = Owner(); ONE.f = f; T = {f: 1}"
+    )
     box.pack("patch('p').replace('toy:f', lambda: 0)")
     box.applied("toy")
-    assert "held by an existing Owner" in box.record("p").warnings[0]
+    assert "held by an existing Owner. " in box.record("p").warnings[0]
