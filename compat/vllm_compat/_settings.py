@@ -16,7 +16,14 @@ PACKS = "VCOMPAT_PACKS"
 VLLM_VERSION = "VCOMPAT_VLLM_VERSION"
 ON_ERROR = "VCOMPAT_ON_ERROR"
 STATE_DIR = "VCOMPAT_STATE_DIR"
-VARIABLES = (DISABLE, ENABLE, PACKS, VLLM_VERSION, ON_ERROR, STATE_DIR)
+DIFFS = "VCOMPAT_DIFFS"
+#: Read by vllm_compat.pth.
+EARLY = "VCOMPAT_EARLY"
+#: The driver's settings, in a Ray worker that needs them before vLLM hands them over.
+FROM_DRIVER = "VCOMPAT_FROM_DRIVER"
+#: What the runtime reads, and so what Ray workers are given. The static tools have others.
+VARIABLES = (DISABLE, ENABLE, PACKS, VLLM_VERSION, ON_ERROR, STATE_DIR, DIFFS, EARLY)
+_PACK = "pack:"
 
 
 def words(variable: str) -> list[str]:
@@ -30,6 +37,21 @@ def matches(pattern: str, patch_id: str) -> bool:
 def names(variable: str, patch_id: str) -> bool:
     """Whether a list of ids and globs covers this patch."""
     return any(matches(pattern, patch_id) for pattern in words(variable))
+
+
+def disabled_packs() -> list[str]:
+    """The names and globs in ``VCOMPAT_DISABLE=pack:NAME``."""
+    named = (word for word in words(DISABLE) if word.lower().startswith(_PACK))
+    return [word[len(_PACK) :].strip() for word in named]
+
+
+def adopt_those_of_the_driver() -> None:
+    """As vLLM does later, leave what this node has set."""
+    if carried := os.environ.pop(FROM_DRIVER, None):
+        from urllib.parse import parse_qsl
+
+        for name, value in parse_qsl(carried):
+            os.environ.setdefault(name, value)
 
 
 def kill_switch() -> bool:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 from typing import Any
 
 from vllm_compat import _settings
+from vllm_compat._declare.patch import Variant
+from vllm_compat._declare.sources import Diff, SourceChange
 from vllm_compat._declare.versions import VLLM, release_of
+from vllm_compat._errors import DeclarationError
+from vllm_compat._resolve.diffs import ParsedDiff, read_diff
+from vllm_compat._resolve.edits import module_of
 from vllm_compat._select.installation import InstalledVersion, installed, package_folder
 from vllm_compat._select.selection import OVERRIDE, Environment, Selection, is_tracked
 
@@ -45,17 +51,35 @@ def version_note(subject: Environment) -> str | None:
     return None
 
 
+def _parsed(change: Variant | SourceChange) -> ParsedDiff:
+    """Nothing for what is no diff. The patch's reason says so of a file that should be one."""
+    if isinstance(change, Diff):
+        with contextlib.suppress(DeclarationError):
+            return read_diff(change)
+    return ParsedDiff((), (), ())
+
+
+def _targets_of(change: Variant | SourceChange) -> list[str]:
+    if isinstance(change, Diff):
+        return [module_of(file.path) for file in _parsed(change).files]
+    return [str(change.target)]
+
+
 def record(selection: Selection) -> dict[str, Any]:
     patch = selection.patch
-    targets = [variant.target for variant in selection.variants] or patch.targets
+    changes = [*selection.variants, *selection.edits] or patch.changes
+    targets = dict.fromkeys(name for change in changes for name in _targets_of(change))
     return {
         "id": patch.id,
         "state": selection.state,
         "reason": selection.reason,
         "why": patch.why,
-        "targets": [str(target) for target in targets],
+        "targets": list(targets),
         "remove_when": patch.removal,
         "when": None if patch.when is None else str(patch.when),
         "upstream": patch.upstream,
         "pack": selection.pack.name,
+        "required": patch.required,
+        "optional": patch.optional,
+        "skipped_files": [path for change in changes for path in _parsed(change).skipped],
     }

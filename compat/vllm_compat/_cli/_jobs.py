@@ -50,12 +50,13 @@ def _described(error: BaseException) -> str:
 
 def _import_targets(entry: PatchRecord) -> JobResult:
     """The patch's status once every target has had its chance."""
-    for variant in entry.selection.variants:
+    targets = [variant.target.module for variant in entry.selection.variants]
+    for module in (*targets, *entry.edited_modules):
         try:
             if not entry.ended:
-                import_module(variant.target.module)
+                import_module(module)
         except Exception as error:
-            cause = f"{variant.target.module} does not import here: {_described(error)}"
+            cause = f"{module} does not import here: {_described(error)}"
             return {**entry.status().as_dict(), "state": "failed", "reason": cause}
     return {}
 
@@ -83,7 +84,7 @@ def probe(patch_id: str, side: str) -> Iterator[JobResult]:
     entry = next(entry for entry in _start().entries if entry.selection.patch.id == patch_id)
     _import_targets(entry)  # One that does not import here is for the probe to judge.
     report: JobResult = {"status": entry.status().as_dict()}
-    if side == "patched" and entry.ended:
+    if side == "patched" and (entry.ended or entry.selection.patch.probe_function is None):
         yield report
         return
     yield {**report, "result": "failed"}  # What stands if the probe kills the process.

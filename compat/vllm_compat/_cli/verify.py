@@ -11,7 +11,7 @@ from vllm_compat._cli._child import run_job
 from vllm_compat._cli._describe import about_vllm
 from vllm_compat._cli._shared import add_pack_option, packs_of, print_json, print_table
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._select.selection import Environment, Selection, select
+from vllm_compat._select.selection import STOOD_DOWN, Environment, Selection, select
 
 LABELS = {
     "needed": "needed and working",
@@ -44,15 +44,16 @@ def _judge_obsolete(
     selection: Selection, subject: Environment, args: argparse.Namespace
 ) -> tuple[str, str]:
     patch = selection.patch
-    releases = ((variant, subject.version(variant.package)) for variant in patch.variants)
+    removal = selection.reason.removeprefix("no longer needed: ")
+    releases = ((variant, subject.version(variant.package)) for variant in patch.changes)
     # A probe is written for the releases in the patch's ranges, and means nothing outside them.
     if patch.probe_function and any(not v.versions or (r and r in v.versions) for v, r in releases):
         unpatched = _probe(patch.id, "unpatched", args)
         if unpatched["result"] == "failed":
-            return "broken", f"{patch.removal}, yet the defect remains: {unpatched['detail']}"
+            return "broken", f"{removal}, yet the defect remains: {unpatched['detail']}"
         if unpatched["result"] == "passed":
-            return "not-needed", f"{patch.removal}, and the probe passes without the patch"
-    return "not-needed", f"{patch.removal} (not probed)"
+            return "not-needed", f"{removal}, and the probe passes without the patch"
+    return "not-needed", f"{removal} (not probed)"
 
 
 def judge(selection: Selection, subject: Environment, args: argparse.Namespace) -> tuple[str, str]:
@@ -60,13 +61,13 @@ def judge(selection: Selection, subject: Environment, args: argparse.Namespace) 
     if selection.state == "obsolete":
         return _judge_obsolete(selection, subject, args)
     if selection.state != "selected":
-        return "broken" if selection.state == "failed" else "cannot-run", selection.reason
-    if patch.probe_function is None:
+        return "broken" if selection.refusal else "cannot-run", selection.reason
+    if patch.probe_function is None and not selection.edits:
         return "cannot-run", "it has no probe"
 
     patched = _probe(patch.id, "patched", args)
     status = patched.get("status", {})
-    if status.get("state") == "failed":
+    if status.get("state") == "failed" or status.get("reason", "").startswith(STOOD_DOWN):
         return "broken", status["reason"]
     if status.get("state") == "obsolete":
         return "not-needed", status["reason"]
@@ -74,6 +75,8 @@ def judge(selection: Selection, subject: Environment, args: argparse.Namespace) 
         return "cannot-run", f"{status['reason']}; {_settings.ENABLE}={patch.id} overrides that"
     if status.get("state") == "superseded":
         return "cannot-run", status["reason"]
+    if patch.probe_function is None and status:
+        return "cannot-run", f"it has no probe, and is {status['state']}: {status['reason']}"
     if patched["result"] != "passed":
         if patched["result"] == "failed":
             return "broken", f"with the patch: {patched['detail']}"

@@ -73,6 +73,7 @@ class Patch:
         collective: All ranks need this patch or none, so start-up stops if they differ.
         parameters: Returns the settings that change the patch's behaviour, as plain data. They
             join the digest, and so the compile-cache key.
+        variables: The environment variables that it reads. Ray workers are given them.
         required: Unless it is obsolete, disabled or gated off, the patch applies or fails. It is
             never skipped for being outside its ranges, and never superseded.
         optional: Where the patch would fail, it is skipped with a warning and the process goes on.
@@ -93,6 +94,7 @@ class Patch:
         parameters: Callable[[], object] | None = None,
         required: bool = False,
         optional: bool = False,
+        variables: Iterable[str] = (),
     ) -> None:
         if not isinstance(id, str) or not _ID.fullmatch(id) or id == "all":
             raise DeclarationError(
@@ -124,6 +126,7 @@ class Patch:
         self.order = order
         self.collective = collective
         self.parameters = parameters
+        self.variables = (variables,) if isinstance(variables, str) else tuple(variables)
         self.required, self.optional = bool(required), bool(optional)
         #: What it does to objects, and what it does to source text.
         self.variants: list[Variant] = []

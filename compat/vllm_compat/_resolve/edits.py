@@ -6,7 +6,6 @@ the result of those before it. Edits then all match that one text, so their orde
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -16,6 +15,7 @@ from vllm_compat._declare.sources import Diff, Edit, SourceChange
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import DeclarationError
 from vllm_compat._resolve import hunks
+from vllm_compat._resolve.bytecode import compile_text
 from vllm_compat._resolve.codebase import Codebase
 from vllm_compat._resolve.diffs import FileDiff, Hunk, read_diff
 from vllm_compat._resolve.outline import Outline, Span
@@ -51,6 +51,8 @@ class EditOutcome(NamedTuple):
     mismatches: tuple[Mismatch, ...] = ()
     #: The files that it changes, if it applies.
     files: tuple[str, ...] = ()
+    #: The functions and methods whose code it changes.
+    functions: tuple[Target, ...] = ()
 
     @property
     def reason(self) -> str:
@@ -93,12 +95,6 @@ def module_of(path: str) -> str:
     return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-def compile_text(path: str, text: str) -> object:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Upstream's invalid escapes are not ours.
-        return compile(text, path, "exec", dont_inherit=True)
-
-
 def match_change(code: Codebase, change: SourceChange) -> EditOutcome:
     """What becomes of one edit or diff by itself."""
     return rewrite(code, {"": [change]}).outcomes[""]
@@ -121,7 +117,8 @@ def rewrite(
         outcomes.update(failed)
     for name in running:
         files = tuple(path for path, authors in draft.authors.items() if name in authors)
-        outcomes[name] = EditOutcome("applies" if files else "upstream", files=files)
+        functions = tuple(dict.fromkeys(draft.functions.get(name, ())))
+        outcomes[name] = EditOutcome("applies" if files else "upstream", (), files, functions)
     edited = [EditedFile(path, source.text(path), text) for path, text in draft.texts.items()]
     return Rewritten(
         {name: outcomes[name] for name in patches},
@@ -168,6 +165,7 @@ class _Draft:
         self.texts: Texts = {}
         #: For each file, the patches that change it, and with what.
         self.authors: dict[str, dict[str, SourceChange]] = {}
+        self.functions: dict[str, list[Target]] = {}
         self.failed: dict[str, EditOutcome] = {}
         self._splices: dict[str, list[tuple[Splice, str, Edit]]] = {}
         changes = [(name, change) for name in patches for change in patches[name]]
@@ -208,11 +206,26 @@ class _Draft:
         for file in _files_of(diff):
             mismatches += _step(diff, file, changed, self.text, undo=False)
         if not mismatches:
+            for path, text in changed.items():
+                before, after = self._functions_of(self.text(path)), self._functions_of(text)
+                reworked = [at for at in before if after.get(at, before[at]) != before[at]]
+                self._note(name, diff, path, reworked)
             self.texts.update(changed)
-            for path in changed:
-                self.authors.setdefault(path, {})[name] = diff
         elif diff not in self._diffs_upstream():
             raise _Unfit(*sorted(mismatches, key=lambda mismatch: not mismatch.code))
+
+    def _functions_of(self, text: str | None) -> dict[tuple[str, ...], str]:
+        texts: dict[tuple[str, ...], str] = {}
+        if text:
+            for at, (start, end) in self.source.outline(text).functions((0, len(text))):
+                texts[at] = texts.get(at, "") + text[start:end].rstrip()
+        return texts
+
+    def _note(
+        self, name: str, change: SourceChange, path: str, functions: list[tuple[str, ...]]
+    ) -> None:
+        self.authors.setdefault(path, {}).setdefault(name, change)
+        self.functions.setdefault(name, []).extend(Target(module_of(path), at) for at in functions)
 
     def _diffs_upstream(self) -> set[Diff]:
         """Those that can be taken out again, last first: a later one may rework an earlier."""
@@ -269,9 +282,11 @@ class _Draft:
                     cause = f"{whose} changes the same code of {path}. Merge the two"
                     mismatch = Mismatch(edit, cause, code, path, rivals=(rival,))
                     self._fail(name, EditOutcome("broken", (mismatch,)))
+        outline = self.source.outline(text)
         for splice, name, edit in reversed(splices):
             text = text[: splice.start] + splice.text + text[splice.end :]
-            self.authors.setdefault(path, {}).setdefault(name, edit)
+            around = outline.functions((splice.start, splice.end - 1))
+            self._note(name, edit, path, [at for at, _ in around])
         self.texts[path] = text
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 Span = tuple[int, int]
 _NOT_CODE = re.compile(
@@ -18,7 +19,15 @@ _NOT_CODE = re.compile(
     r"|\\\n",
     re.DOTALL,
 )
-_HEADER = re.compile(r"\n([ \t]*)(?:@|(?:async +def|def|class) +(\w+))")
+_HEADER = re.compile(r"\n([ \t]*)(?:@|(async +def|def|class) +(\w+))")
+
+
+class _Block(NamedTuple):
+    name: str
+    is_class: bool
+    start: int
+    body: int
+    end: int
 
 
 class Outline:
@@ -26,26 +35,42 @@ class Outline:
         # Strings and comments are blanked, and a newline in front lets every line follow one.
         # So the newline before a line has the position that the line has in `text`.
         self._code = "\n" + _NOT_CODE.sub(_blank, text)
+        self._module = _Block("", False, 0, 0, len(text))
+        self._inside: dict[_Block, list[_Block]] = {}
 
     def spans(self, path: Sequence[str]) -> list[Span]:
         """The text of each def or class of this dotted name, decorators included."""
-        found = [(0, len(self._code) - 1)]
-        bodies = found
+        found = [self._module]
         for name in path:
-            blocks = [block for body in bodies for block in self._blocks(name, *body)]
-            found = [(start, end) for start, _, end in blocks]
-            bodies = [(header + 1, end) for _, header, end in blocks]
-        return found
+            found = [
+                inner for outer in found for inner in self._blocks(outer) if inner.name == name
+            ]
+        return [(block.start, block.end) for block in found]
 
-    def _blocks(self, name: str, at: int, limit: int) -> Iterator[tuple[int, int, int]]:
-        """Where each definition of a name in one scope starts, has its header, and ends."""
-        decorated = None
-        while header := _HEADER.search(self._code, at, limit + 1):
-            at = self._end(header, limit)
+    def functions(self, within: Span) -> Iterator[tuple[tuple[str, ...], Span]]:
+        """Each function and method that reaches into a span, but for those inside functions."""
+        scopes: list[tuple[tuple[str, ...], _Block]] = [((), self._module)]
+        for path, scope in scopes:
+            for block in self._blocks(scope):
+                if block.end <= within[0] or within[1] < block.start:
+                    continue
+                if block.is_class:
+                    scopes.append(((*path, block.name), block))
+                else:
+                    yield (*path, block.name), (block.start, block.end)
+
+    def _blocks(self, scope: _Block) -> list[_Block]:
+        """The definitions in one scope, whatever ``if`` or ``try`` they lie under."""
+        if scope in self._inside:
+            return self._inside[scope]
+        blocks, at, decorated = [], scope.body, None
+        while header := _HEADER.search(self._code, at, scope.end + 1):
+            at = self._end(header, scope.end)
             start = header.start() if decorated is None else decorated
-            decorated = start if header[2] is None else None
-            if header[2] == name:
-                yield start, header.start(), at
+            decorated = None if header[3] else start
+            if header[3]:
+                blocks.append(_Block(header[3], header[2] == "class", start, header.end(), at))
+        return self._inside.setdefault(scope, blocks)
 
     def _end(self, header: re.Match[str], limit: int) -> int:
         """The first later line that is indented no further, and lies in no bracket."""

@@ -10,7 +10,9 @@ from pathlib import Path
 from types import CodeType
 
 from vllm_compat._declare.patch import Variant
+from vllm_compat._declare.sources import Edit, SourceChange
 from vllm_compat._declare.target import Target
+from vllm_compat._errors import DeclarationError
 from vllm_compat._runtime.building import AttributeParts, is_a
 from vllm_compat._runtime.owners import root_of
 from vllm_compat._select.installation import package_folder
@@ -95,6 +97,17 @@ class Digests:
             *map(self._of_module, _imports(code)),
         ]
 
+    def _of_edit(self, edit: SourceChange) -> object:
+        if isinstance(edit, Edit):
+            return str(edit.target), edit.old, edit.new
+        from vllm_compat._resolve.diffs import read_diff
+
+        try:  # What it does, so that a copy with other line endings or another header is the same.
+            files = read_diff(edit).files
+        except DeclarationError:
+            return None
+        return [(f.source, f.target, [(h.old_start, h.lines) for h in f.hunks]) for f in files]
+
     def of_patch(self, selection: Selection) -> str:
         patch = selection.patch
         if patch.id not in self._patches:
@@ -102,7 +115,10 @@ class Digests:
                 settings = patch.parameters() if patch.parameters else None
             except Exception as error:  # The patch itself reports a bad setting, when it applies.
                 settings = repr(error)
-            variants = [self._of_variant(variant) for variant in selection.variants]
+            variants = [
+                *map(self._of_variant, selection.variants),
+                *map(self._of_edit, selection.edits),
+            ]
             source = self._of_pack(selection.pack)
             self._patches[patch.id] = _hash(patch.id, patch.order, source, variants, settings)
         return self._patches[patch.id]

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import sys
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm_compat._declare.gates import is_importing, spec_of
 from vllm_compat._declare.patch import Variant
-from vllm_compat._runtime.owners import foreign_owner
-from vllm_compat._runtime.slot import Slot, locate, lookup
-from vllm_compat._select.selection import PatchState, Selection
+from vllm_compat._declare.target import Target
+from vllm_compat._runtime import displacement, kernels
+from vllm_compat._runtime.building import Refusal
+from vllm_compat._runtime.displacement import Newcomer
+from vllm_compat._runtime.slot import Slot
+from vllm_compat._select.selection import STOOD_DOWN, PatchState, Selection, failure
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,15 @@ class PatchStatus:
         return {**asdict(self), "warnings": list(self.warnings)}
 
 
+class Loss(NamedTuple):
+    """Calls that no longer reach a patch."""
+
+    target: Target
+    how: str
+    #: Whether other calls still do.
+    is_partial: bool = False
+
+
 @dataclass(eq=False)
 class Binding:
     """One chosen variant, and the slot that it is a layer of."""
@@ -42,24 +54,75 @@ class Binding:
     busy: int | None = None
     #: Why it waits although its module is imported.
     deferred: str | None = None
+    #: What it has built. More than one if it has moved on top of another package's change.
+    layers: list[Any] = field(default_factory=list)
+    #: The last answer of `newcomers`, with the objects that it was about.
+    _seen: tuple[list[object], list[Newcomer]] = ([], [])
 
     @property
-    def position(self) -> tuple[int, bool, int, str]:
-        """Classes before their methods; in a slot, a replacement first and then wraps by order."""
-        patch = self.entry.selection.patch
-        return len(self.variant.target.path), self.variant.action == "wrap", patch.order, patch.id
+    def position(self) -> tuple[int, bool, bool, int, str]:
+        """Classes before their methods; in a slot, a replacement first and then wraps by order.
+
+        Those that may have to move on top of another package are outermost, and so free to.
+        """
+        patch, variant = self.entry.selection.patch, self.variant
+        is_outer = bool(self.stays_over) or self.entry.internal
+        return len(variant.target.path), variant.action == "wrap", is_outer, patch.order, patch.id
+
+    @property
+    def stays_over(self) -> str | None:
+        """The package whose changes to the target this goes on top of."""
+        return self.variant.over or (self.variant.repairs and self.variant.repairs.root)
 
     def current(self) -> Any:
         """What the target's name leads to now."""
-        try:
-            return lookup(*locate(self.variant.target))[0]
-        except Exception:
-            return None
+        return displacement.resolved(self.variant.target)[1]
 
     def is_displaced(self) -> bool:
         module = self.variant.target.module
         loaded = module in sys.modules and not is_importing(module)
         return bool(self.slot and loaded and self.current() is not self.slot.installed)
+
+    def newcomers(self) -> tuple[list[Newcomer], bool]:
+        """What has taken the target's place, and whether some calls go past all of that."""
+        target = self.variant.target
+        if not self.in_place or self.busy is not None or self.supplier():
+            return [], True
+        if self.is_displaced():
+            places, is_partial = [target], False
+        else:
+            swaps, is_partial = displacement.swaps(target)
+            places = [swap.place for swap in swaps]
+        values = [value for place in places for value in displacement.resolved(place)]
+        if list(map(id, values)) != list(map(id, self._seen[0])):
+            self._seen = values, [displacement.newcomer(p, target, self._built) for p in places]
+        return self._seen[1], is_partial
+
+    def _built(self, value: object) -> bool:
+        """Whether this is the patch's code for the target, under whichever name it was put."""
+        variant = self.variant
+        same = (
+            b for b in self.entry.bindings if b.variant.implementation is variant.implementation
+        )
+        return any(value is layer for binding in same for layer in binding.layers)
+
+    def supplier(self) -> str | None:
+        """The platform whose own kernel stands where this would. That is no loss."""
+        if not (self.variant.kernel and self.in_place):
+            return None
+        return kernels.supplier(self.current(), self.variant.target.module)
+
+    def loss(self) -> Loss | None:
+        target = self.variant.target
+        newcomers, is_partial = self.newcomers()
+        lost = [one for one in newcomers if not one.references]
+        if lost and lost[0].place == target:
+            return Loss(target, f"{target} was overwritten by {lost[0].owner or 'something else'}")
+        lost = [one for one in lost if one.owner]
+        if not lost:
+            return None
+        how = f"{lost[0].owner} has put {lost[0].place} in the place of {target}"
+        return Loss(target, how, is_partial or len(lost) < len(newcomers))
 
     def how_missed(self) -> str | None:
         """How its module was loaded without the hook firing, if it was."""
@@ -90,15 +153,42 @@ class PatchRecord:
     warnings: list[str] = field(default_factory=list)
     bindings: list[Binding] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
+    #: The modules that it edits, each with whether it runs the edited text, and the functions.
+    edited_modules: dict[str, bool] = field(default_factory=dict)
+    edited_functions: tuple[Target, ...] = ()
+    #: Found by the registry, which knows the other patches.
+    lost_edit: Loss | None = None
 
     def __post_init__(self) -> None:
         self.bindings = [Binding(self, variant) for variant in self.selection.variants]
+        self.edited_modules = dict.fromkeys(self.selection.modules, False)
         if self.selection.state != "selected":
             self.ended = self.selection.state, self.selection.reason
+
+    def fail(self, target: object, cause: str, error: BaseException | None = None) -> None:
+        patch = self.selection.patch
+        self.error = self.error or (None if isinstance(error, Refusal) else error)
+        if self.internal:
+            self.ended = self.ended or ("failed", f"cannot hook {target}: {cause}. {patch.why}")
+        else:
+            self.ended = self.ended or failure(patch, target, cause)
+
+    def warn(self, message: str) -> None:
+        """The registry logs it."""
+        if not self.internal and message not in self.warnings:
+            self.warnings.append(message)
+
+    @property
+    def has_stood_down(self) -> bool:
+        return self.ended is not None and self.ended[1].startswith(STOOD_DOWN)
 
     @property
     def has_failed(self) -> bool:
         return self.ended is not None and self.ended[0] == "failed"
+
+    @property
+    def is_editing(self) -> bool:
+        return bool(self.selection.edits) and not self.ended
 
     @property
     def awaits_gate(self) -> bool:
@@ -107,34 +197,53 @@ class PatchRecord:
     @property
     def is_wanted(self) -> bool:
         """Selected, and not turned away by its gate. Import order has no say in this."""
-        return self.ended is None or self.ended[0] in ("failed", "superseded")
+        return (
+            self.ended is None or self.ended[0] in ("failed", "superseded") or self.has_stood_down
+        )
+
+    def losses(self) -> list[Loss]:
+        found = [*(binding.loss() for binding in self.bindings), self.lost_edit]
+        return [] if self.ended else [loss for loss in found if loss]
 
     def status(self) -> PatchStatus:
         def record(state: PatchState, reason: str, **flags: bool) -> PatchStatus:
             patch_id = self.selection.patch.id
-            return PatchStatus(patch_id, state, reason, tuple(self.warnings), **flags)
+            warnings = (*self.warnings, *[reason] * self.has_stood_down)
+            return PatchStatus(patch_id, state, reason, warnings, **flags)
 
         if self.ended:
             return record(*self.ended)
-        placed = [binding for binding in self.bindings if binding.in_place]
-        for binding in placed:
-            if binding.busy is None and binding.is_displaced():
-                target = binding.variant.target
-                owner = foreign_owner(binding.current(), target.module) or "something else"
-                return record(
-                    "superseded", f"{target} was overwritten by {owner}", overwritten=True
-                )
+        for loss in self.losses():
+            if not loss.is_partial:
+                state: PatchState = "failed" if self.selection.patch.required else "superseded"
+                return record(state, loss.how, overwritten=True)
         for binding in self.bindings:
             if how := binding.how_missed():
                 return record("pending", how, missed=True)
-        waiting = dict.fromkeys(
-            binding.deferred or f"waiting for the import of {binding.variant.target.module}"
-            for binding in self.bindings
-            if not binding.in_place
-        )
+        waiting = [module for module, is_edited in self.edited_modules.items() if not is_edited]
+        waiting = [f"waiting for the import of {module}" for module in waiting]
+        for binding in self.bindings:
+            if not binding.in_place:
+                module = binding.variant.target.module
+                waiting.append(binding.deferred or f"waiting for the import of {module}")
         if not waiting:
-            return record("active", "in place")
-        progress = [f"{len(placed)} of {len(self.bindings)} targets in place"] if placed else []
+            return record(*self._in_place())
+        targets = len(self.bindings) + len(self.edited_modules)
+        progress = [f"{targets - len(waiting)} of {targets} targets in place"]
         if self.awaits_gate:
             progress = [f"applies where {self.selection.gate}"]
-        return record("pending", "; ".join([*progress, *waiting]))
+        elif len(waiting) == targets:
+            progress = []
+        return record("pending", "; ".join([*progress, *dict.fromkeys(waiting)]))
+
+    def _in_place(self) -> tuple[PatchState, str]:
+        supplied, notes = [], []
+        for binding in self.bindings:
+            if supplier := binding.supplier():
+                supplied.append(f"{supplier} supplies {binding.variant.target}")
+            for one in binding.newcomers()[0]:
+                if one.owner and one.references and one.place == binding.variant.target:
+                    notes.append(f"{one.owner} has taken {one.place}, and calls the patch")
+        if supplied and len(supplied) == len(self.bindings) and not self.edited_modules:
+            return "superseded", "; ".join(supplied)
+        return "active", "; ".join(["in place", *supplied, *notes])

@@ -6,10 +6,11 @@ once on a half-imported module. A retry or a reload would then run unpatched, so
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
@@ -23,6 +24,8 @@ class Watcher:
 
     def __init__(self, on_import: Callable[[str], None]) -> None:
         self.names: set[str] = set()
+        #: The top-level packages of which every module is watched. ``vllm_*`` is all plugins.
+        self.packages: set[str] = set()
         self._on_import = on_import
         self._searching = threading.local()
         # Modules whose import a patch failed. A retry gets the same module, because running a
@@ -36,13 +39,20 @@ class Watcher:
 
     def disarm(self) -> None:
         self.names.clear()
+        self.packages.clear()
         if not self._parked:
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+    def watches_package_of(self, name: str) -> bool:
+        root = name.partition(".")[0]
+        if root.startswith("vllm_compat"):
+            return False
+        return root in self.packages or (root.startswith("vllm_") and "vllm_*" in self.packages)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self.names and name not in self._parked:
+        if not (name in self.names or name in self._parked or self.watches_package_of(name)):
             return None
         searching = vars(self._searching)
         if name in searching:  # Another finder that delegates has come back to this one.
@@ -82,7 +92,8 @@ class Watcher:
         spec._vcompat_ran = threading.get_ident()
         first_run = getattr(spec, "_initializing", False)
         try:
-            self._on_import(name)
+            with _forgiving_deadlocks(name):
+                self._on_import(name)
         except BaseException:
             if first_run:
                 self._parked[name] = sys.modules.pop(name, module)
@@ -90,6 +101,37 @@ class Watcher:
                     siblings.pop(child, None)
             raise
         spec._vcompat_ran = True
+
+
+@contextlib.contextmanager
+def _forgiving_deadlocks(name: str) -> Iterator[None]:
+    """Let a thread that would deadlock on this module's lock have the module, whose body has run.
+
+    Patch code imports while that lock is held, and so closes circles that upstream does not have.
+    The ``import`` statement puts up with a circle between threads, but ``import_module`` raises.
+    """
+    bootstrap: Any = sys.modules["_frozen_importlib"]
+    lock = bootstrap._get_module_lock(name)
+    kind = type(lock)
+    without_it: list[int] = []
+
+    def acquire() -> None:
+        try:
+            kind.acquire(lock)
+        except bootstrap._DeadlockError:
+            without_it.append(threading.get_ident())
+
+    def release() -> None:
+        if threading.get_ident() in without_it:
+            without_it.remove(threading.get_ident())
+        else:
+            kind.release(lock)
+
+    lock.acquire, lock.release = acquire, release
+    try:
+        yield
+    finally:
+        vars(lock).pop("acquire", None)  # `release` stays for those who are still inside.
 
 
 class _Loader:

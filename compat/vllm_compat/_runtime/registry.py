@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from vllm_compat._declare.gates import NotYet, is_importing, platform_chooser
-from vllm_compat._declare.target import Target
 from vllm_compat._errors import PatchError
-from vllm_compat._runtime import import_hook, log, vetting
+from vllm_compat._runtime import import_hook, log, rivals, vetting
 from vllm_compat._runtime.building import Refusal
-from vllm_compat._runtime.entry import Binding, PatchRecord
-from vllm_compat._runtime.owners import foreign_owner, root_of
+from vllm_compat._runtime.entry import Binding, Loss, PatchRecord
+from vllm_compat._runtime.owners import root_of
 from vllm_compat._runtime.pristine import LoadedModules
 from vllm_compat._runtime.slot import Unready, locate
 from vllm_compat._runtime.stacks import LayerError, Stack, Stacks
-from vllm_compat._select.selection import Environment, PatchState, conflict, failure
+from vllm_compat._select.selection import Environment, PatchState, conflict, is_optional
+
+if TYPE_CHECKING:
+    from vllm_compat._runtime.editing import Editor
 
 _PATIENCE_SECONDS = 5.0
 
@@ -29,7 +33,12 @@ def _is_cycle(error: BaseException | None) -> bool:
         return bool(error.name and is_importing(error.name))
     if isinstance(error, AttributeError):
         return "circular import" in str(error) and any(map(is_importing, list(sys.modules)))
-    return isinstance(error, Unready)
+    return isinstance(error, Unready) or type(error).__name__ == "_DeadlockError"
+
+
+def _packages_above(module: str) -> list[str]:
+    parts = module.split(".")
+    return [".".join(parts[:length]) for length in range(1, len(parts))]
 
 
 def _cause(error: BaseException) -> str:
@@ -44,7 +53,7 @@ class Registry:
         self.stacks = Stacks()
         self._by_module: dict[str, list[Binding]] = defaultdict(list)
         self._deferred: set[Binding] = set()
-        self._logged: set[PatchRecord] = set()
+        self._logged: set[tuple[PatchRecord, str]] = set()
         #: Whether failures raise. If not, each is logged once.
         self.raises = False
         for entry in entries:
@@ -52,24 +61,37 @@ class Registry:
                 variant = binding.variant
                 for target in filter(None, (variant.target, variant.repairs)):
                     self._by_module[target.module].append(binding)
+        self._editing = [entry for entry in entries if entry.selection.edits and not entry.ended]
+        self._edited = {module for entry in self._editing for module in entry.selection.modules}
+        self._asking = threading.local()
+        self.editor: Editor | None = None
+        if self._editing:
+            from vllm_compat._runtime import editing
+
+            self.editor = editing.Editor(entries, subject, self._before_import)
 
     def catch_up(self, *, all_gates: bool = False) -> None:
         """Arm the hooks, and apply what waits for a module that is already there."""
-        self._watcher.names.update(self._by_module)
+        modules = {*self._by_module, *self._edited}
+        self._watcher.names.update(modules)
+        self._watcher.packages.update(rivals.packages_to_watch(self.entries))
         self._watcher.arm()
-        for module in self._by_module:
+        for module in modules:
             self._watcher.await_running(module)
+        self._sync_edits()
         for entry in self.entries:
-            if all_gates or entry.selection.refusal:
+            is_due = any(module in sys.modules for module in entry.selection.modules)
+            if all_gates or entry.selection.refusal or is_due:
                 self.open_gate(entry)
+        self._sync_edits()
         bindings = [binding for entry in self.entries for binding in entry.bindings]
-        for binding in bindings:
-            self._reclaim(binding)
         self._advance(bindings, None)
+        self._advance(self._reclaim(self.entries), None)
         self._wait_for_other_threads(bindings)
         for binding in bindings:
             if not binding.entry.ended and (how := binding.how_missed()):
-                self._warn(binding.entry, how)
+                binding.entry.warn(how)
+        self._judge_losses(self.entries)
         self.report(self.entries)
 
     def _wait_for_other_threads(self, bindings: list[Binding]) -> None:
@@ -83,24 +105,73 @@ class Registry:
 
     def on_import(self, module: str) -> None:
         own = self._by_module.get(module, [])
+        editing = self._entries_that_edit(module)
+        if editing:
+            for entry in editing:
+                self.open_gate(entry)
+            editing += self._sync_edits()
         for binding in own:
             if binding.variant.target.module == module and binding.is_displaced():
                 self._detach(binding)  # The module ran again: a reload, or a fresh import.
-            self._reclaim(binding)
+        is_a_patcher = self._watcher.watches_package_of(module)
+        touched = self.entries if is_a_patcher else [*editing, *(b.entry for b in own)]
         bindings = [*own, *self._deferred.copy()]
         self._advance(bindings, module)
-        self.report(binding.entry for binding in bindings)
+        self._advance(self._reclaim(touched), module)
+        # A package's own import may be half-way through a change, so only its end is judged.
+        if not (is_a_patcher and any(map(is_importing, _packages_above(module)))):
+            self._judge_losses(dict.fromkeys(touched))
+        concerned = [*editing, *(binding.entry for binding in bindings)]
+        self.report([*concerned, *(e for e in touched if (e, "failure") not in self._logged)])
 
-    def revert(self) -> None:
+    def _entries_that_edit(self, module: str) -> list[PatchRecord]:
+        """Those that edit this module, and those that wait for a gate with a module loaded."""
+        found = []
+        for entry in self._editing:
+            modules = entry.selection.modules
+            if module in modules or (
+                entry.awaits_gate and not sys.modules.keys().isdisjoint(modules)
+            ):
+                found.append(entry)
+        return found
+
+    def _before_import(self, module: str) -> None:
+        """An edit has to be decided before its module runs. A gate may import that module."""
+        asking = vars(self._asking)
+        for entry in self._editing:
+            name = entry.selection.patch.id
+            if module in entry.selection.modules and name not in asking:
+                asking[name] = True
+                try:
+                    self.open_gate(entry)
+                finally:
+                    del asking[name]
+        self._sync_edits()
+
+    def _sync_edits(self) -> list[PatchRecord]:
+        """Returns the patches that this has ended, whose other changes are taken out too."""
+        ended = self.editor.sync() if self.editor else []
+        if stacks := [self.stacks.all[slot] for entry in ended for slot in entry.slots]:
+            self._settle(stacks, None)
+        return ended
+
+    def revert(self, *, keep_edits: bool = False) -> None:
         with self.stacks.lock:
             for entry in self.entries:
                 entry.ended = "skipped", "reverted"
+            stacks = list(self.stacks.all.values())
+        if keep_edits:
+            self.editor = None
         # Newest first: a repair sits on a foreign function that may hold an older layer.
-        self._settle(list(self.stacks.all.values()), None)
+        self._settle(stacks, None)
+        self._sync_edits()
+        self.report(self.entries)
 
     def after_fork(self) -> None:
         """Forget the threads that did not come along, and let their work be picked up again."""
         self.stacks.lock = threading.RLock()
+        if self.editor:
+            self.editor.after_fork()
         me = threading.get_ident()
         for stack in self.stacks.all.values():
             stack.builders &= {me}
@@ -112,16 +183,50 @@ class Registry:
                         self._detach(binding)
 
     def report(self, entries: Iterable[PatchRecord]) -> None:
-        failed = [entry for entry in dict.fromkeys(entries) if entry.has_failed]
-        fatal = [entry for entry in failed if self.raises and not entry.internal]
-        for entry in failed:
-            if entry not in fatal and entry not in self._logged:
-                self._logged.add(entry)
+        """Log what is new, and raise if a patch has failed."""
+        fatal = []
+        for entry in dict.fromkeys(entries):
+            for warning in entry.warnings:
+                self._log_once(entry, warning)
+            if entry.has_stood_down:
+                self._log_once(entry, entry.status().reason)
+            elif entry.has_failed and self.raises and not entry.internal:
+                self._logged.add((entry, "failure"))
+                fatal.append(entry)
+            elif entry.has_failed and (entry, "failure") not in self._logged:
+                self._logged.add((entry, "failure"))
                 log.warn(entry.status().reason)
         if fatal:
-            raise PatchError("\n".join(entry.status().reason for entry in fatal)) from fatal[
-                0
-            ].error
+            reasons = "\n".join(entry.status().reason for entry in fatal)
+            raise PatchError(reasons) from fatal[0].error
+
+    def _log_once(self, entry: PatchRecord, message: str) -> None:
+        if (entry, message) not in self._logged:
+            self._logged.add((entry, message))
+            log.warn(f"Patch {entry.selection.patch.id}: {message.rstrip('.')}.")
+
+    def notice_losses(self, entries: Iterable[PatchRecord]) -> list[tuple[PatchRecord, Loss]]:
+        """Log what other packages have taken. It changes nothing, so any thread may call it."""
+        lost = []
+        for entry in entries:
+            if entry.internal or entry.ended:
+                continue
+            entry.lost_edit = rivals.lost_edit(entry, self.stacks)
+            for loss in entry.losses():
+                message = rivals.describe(entry, loss)
+                if loss.is_partial:
+                    entry.warn(message)
+                else:
+                    lost.append((entry, loss))
+                self._log_once(entry, message)
+        return lost
+
+    def _judge_losses(self, entries: Iterable[PatchRecord]) -> None:
+        for entry, loss in self.notice_losses(entries):
+            if entry.selection.patch.required:
+                self._supersede(entry, loss.target, loss.how)
+                self._settle([self.stacks.all[slot] for slot in entry.slots], None)
+                self._sync_edits()
 
     def open_gate(self, entry: PatchRecord) -> bool:
         """Decide whether a patch applies on this machine. False also while that must wait."""
@@ -132,13 +237,15 @@ class Registry:
             if selection.gate is not None and not selection.gate.is_open():
                 self._end(entry, "skipped", f"applies only where {selection.gate}")
             elif selection.refusal:
-                self._end(entry, "failed", selection.refusal)
+                self._end(entry, *selection.refusal)
             else:
                 entry.gate_passed = True
         except Exception as error:
             if isinstance(error, NotYet) or _is_cycle(error):
                 for binding in entry.bindings:
-                    self._defer(binding, f"its gate waits: {error}")
+                    self._defer(binding, f"its gate waits: {error}", error)
+                if selection.edits:
+                    self._try_again_later(error)
             elif isinstance(error, ModuleNotFoundError) and error.name in (
                 "vllm",
                 "vllm.platforms",
@@ -146,7 +253,7 @@ class Registry:
                 self._end(entry, "skipped", f"no vLLM platform to tell whether {selection.gate}")
             else:
                 cause = f"its gate ({selection.gate}) raised {_cause(error)}"
-                self._fail(entry, selection.variants[0].target, cause, error)
+                self._fail(entry, selection.first, cause, error)
         if entry.gate_passed:
             for binding in entry.bindings:
                 binding.deferred = None
@@ -159,24 +266,26 @@ class Registry:
             self._deferred.difference_update(entry.bindings)
 
     def _fail(
-        self, entry: PatchRecord, target: Target, cause: str, error: BaseException | None = None
+        self, entry: PatchRecord, target: object, cause: str, error: BaseException | None = None
     ) -> None:
-        entry.error = entry.error or (None if isinstance(error, Refusal) else error)
-        if entry.internal:
-            reason = f"cannot hook {target}: {cause}. {entry.selection.patch.why}"
+        with self.stacks.lock:
+            entry.fail(target, cause, error)
+            self._deferred.difference_update(entry.bindings)
+
+    def _supersede(self, entry: PatchRecord, target: object, how: str) -> None:
+        if entry.selection.patch.required:
+            self._fail(entry, target, f"it is required, and {how}")
         else:
-            reason = failure(entry.selection.patch, target, cause)
-        self._end(entry, "failed", reason)
+            self._end(entry, "superseded", how)
 
-    def _warn(self, entry: PatchRecord, message: str) -> None:
-        if not entry.internal and message not in entry.warnings:
-            entry.warnings.append(message)
-            log.warn(f"Patch {entry.selection.patch.id}: {message}.")
-
-    def _defer(self, binding: Binding, reason: str) -> None:
-        """Try again at the end of each import that is running now."""
+    def _defer(self, binding: Binding, reason: str, error: BaseException) -> None:
         binding.deferred = reason
         self._deferred.add(binding)
+        self._try_again_later(error)
+
+    def _try_again_later(self, error: BaseException) -> None:
+        """At the end of each import that is running now, or that another thread waits to begin."""
+        self._watcher.names.update(re.findall(r"_ModuleLock\('([\w.]+)'\)", str(error)))
         for name in list(sys.modules):
             self._watcher.await_running(name)
         if chooser := platform_chooser():
@@ -196,13 +305,20 @@ class Registry:
                 self.stacks.all[binding.slot].wanted.remove(binding)
             binding.slot, binding.in_place = None, False
 
-    def _reclaim(self, binding: Binding) -> None:
-        """Go back on top, if the package that this variant repairs has taken the symbol."""
-        repairs = binding.variant.repairs
-        if repairs and binding.in_place and binding.is_displaced():
-            owner = foreign_owner(binding.current(), binding.variant.target.module)
-            if owner and root_of(owner) == repairs.root:
-                self._detach(binding)
+    def _reclaim(self, entries: Iterable[PatchRecord]) -> list[Binding]:
+        """Free the wraps that go on top of a package which has taken their target. Returns them."""
+        freed = []
+        for binding in [b for entry in entries for b in entry.bindings if b.stays_over]:
+            for newcomer in rivals.to_go_over(binding):
+                if newcomer.place != binding.variant.target:
+                    freed += rivals.follow(binding, newcomer)
+                    continue
+                with self.stacks.lock:
+                    left = rivals.step_out_from_under(binding, newcomer, self.stacks)
+                    self._detach(binding)
+                self._settle(left, None)
+                freed.append(binding)
+        return freed
 
     def _advance(self, bindings: Iterable[Binding], just_imported: str | None) -> None:
         candidates = list(dict.fromkeys(bindings))
@@ -232,6 +348,8 @@ class Registry:
         finally:
             for binding in ready:
                 binding.busy = None
+        if any(binding.entry.ended and binding.entry.selection.edits for binding in ready):
+            self._sync_edits()
 
     def _attach(self, binding: Binding) -> list[Stack]:
         """Give a binding its slot, or end its patch. Returns the stacks that this changes."""
@@ -248,14 +366,12 @@ class Registry:
                 with self.stacks.lock:
                     stack = self.stacks.find(owner, name, target)
                 other = vetting.other_owner(binding, stack.slot, self.stacks)
-                repairs = binding.variant.repairs
-                if other and not (repairs and root_of(other) == repairs.root):
-                    self._end(entry, "superseded", f"{other} owns {target}")
+                if other and root_of(other) != binding.stays_over:
+                    self._supersede(entry, target, f"{other} owns {target}")
                 elif rival := vetting.rival(binding, stack):
-                    self._fail(entry, target, conflict(rival.selection.patch))
-                    self._fail(rival, target, conflict(entry.selection.patch))
+                    self._fail_rivals(entry, rival, target)
                     affected.append(rival)
-                else:
+                if not entry.ended:
                     vetting.refuse(binding, stack.slot)
                     with self.stacks.lock:
                         if other:
@@ -263,13 +379,19 @@ class Registry:
                         stack.wanted.append(binding)
                         binding.slot = stack.slot
                         entry.slots.append(stack.slot)
-                    return [stack]
+                    return [stack, *(self.stacks.all[s] for e in affected[1:] for s in e.slots)]
         except Exception as error:
             if _is_cycle(error):
-                self._defer(binding, "waiting for an import cycle to end")
+                self._defer(binding, "waiting for an import cycle to end", error)
             else:
                 self._fail(entry, target, _cause(error), error)
         return [self.stacks.all[slot] for one in affected for slot in one.slots]
+
+    def _fail_rivals(self, one: PatchRecord, other: PatchRecord, target: object) -> None:
+        """Both fail, unless just one is optional and makes way."""
+        optional = [entry for entry in (one, other) if is_optional(entry.selection.patch)]
+        for entry in optional or (one, other):
+            self._fail(entry, target, conflict((other if entry is one else one).selection.patch))
 
     def _judge_on_live_objects(self, entry: PatchRecord) -> None:
         patch = entry.selection.patch
@@ -290,7 +412,7 @@ class Registry:
                 binding, error = failed.binding, failed.__cause__ or failed
                 if _is_cycle(error) and binding.slot and not binding.in_place:
                     self._detach(binding)
-                    self._defer(binding, "waiting for an import cycle to end")
+                    self._defer(binding, "waiting for an import cycle to end", error)
                     pending.append(stack)
                     continue
                 if not isinstance(error, Exception):
@@ -301,6 +423,10 @@ class Registry:
                     pending += undone
                     touched.update(dict.fromkeys(undone))
         self.stacks.sweep(reversed(touched), just_imported)
+        for stack in touched:
+            for binding, shape in stack.built:
+                if not any(shape.inner is layer for layer in binding.layers):
+                    binding.layers.append(shape.inner)
         if interrupt:
             raise interrupt
 
@@ -309,8 +435,6 @@ class Registry:
         if slot is None or entry.internal:
             return
         if binding.variant in entry.selection.unreviewed:
-            self._warn(
-                entry, f"applied to {target}, but {self.subject.not_reviewed(binding.variant)}"
-            )
+            entry.warn(f"applied to {target}, but {self.subject.not_reviewed(binding.variant)}")
         for message in vetting.advice(binding, self.stacks.all[slot], late=late):
-            self._warn(entry, message)
+            entry.warn(message)

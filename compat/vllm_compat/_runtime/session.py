@@ -17,9 +17,15 @@ from vllm_compat._runtime.import_hook import Watcher
 from vllm_compat._runtime.registry import Registry
 from vllm_compat._select.installation import from_metadata
 from vllm_compat._select.packs import Pack, StillImporting, load_pack, pack_names, without_repeats
-from vllm_compat._select.selection import Environment, select
+from vllm_compat._select.selection import Environment, is_tracked, select
 
-_SELECTING = (_settings.DISABLE, _settings.ENABLE, _settings.PACKS, _settings.VLLM_VERSION)
+_SELECTING = (
+    _settings.DISABLE,
+    _settings.ENABLE,
+    _settings.PACKS,
+    _settings.DIFFS,
+    _settings.VLLM_VERSION,
+)
 
 
 def _configuration() -> tuple[str, ...]:
@@ -42,7 +48,7 @@ class Session:
             self.vllm = self.subject.found(VLLM).version
             packs = self._load_packs()
             self.entries = [PatchRecord(selection) for selection in select(packs, self.subject)]
-            hooks = engine_hooks.entries(self.subject)
+            hooks = engine_hooks.entries(self.subject, self.entries)
         except CompatError as error:
             self.broken["settings"] = error
         if _settings.kill_switch():
@@ -73,7 +79,13 @@ class Session:
 
     def status(self) -> list[PatchStatus]:
         broken = [PatchStatus(name, "failed", str(error)) for name, error in self.broken.items()]
+        self.registry.notice_losses(self.entries)
         return broken + [entry.status() for entry in self.entries]
+
+    def variables(self) -> list[str]:
+        """The environment variables that the runtime and the patches read."""
+        theirs = (name for entry in self.entries for name in entry.selection.patch.variables)
+        return [*_settings.VARIABLES, *theirs]
 
     def digest(self) -> str:
         return self.digests.of_all(entry.selection for entry in self.entries if entry.is_wanted)
@@ -106,9 +118,11 @@ class Session:
 
     def summary(self) -> str:
         counts = Counter(record.state for record in self.status())
+        is_known = self.vllm is None or is_tracked(self.subject.version(VLLM))
+        release = f"{self.vllm or 'of unknown version'}{'' if is_known else ' (untracked)'}"
         return (
             f"vllm-compat {from_metadata('vllm-compat').version} in {publish.identity().role} "
-            f"(pid {os.getpid()}) on vLLM {self.vllm or 'of unknown version'}: "
+            f"(pid {os.getpid()}) on vLLM {release}: "
             f"{', '.join(f'{n} {state}' for state, n in sorted(counts.items())) or 'no patches'}; "
             f"digest {self.digest()}"
         )
@@ -120,14 +134,14 @@ _selecting = threading.local()
 
 
 def _on_import(module: str) -> None:
-    if _current is not None:
-        _current.registry.on_import(module)
+    if session := _current:  # Read once: another thread may revert.
+        session.registry.on_import(module)
 
 
 def _on_pack_import(name: str) -> None:
-    if _current is not None:
-        _current.configuration = None
-        start(raises=_current.registry.raises)
+    if session := _current:
+        session.configuration = None
+        start(raises=session.registry.raises)
 
 
 _watcher = Watcher(_on_import)
@@ -143,6 +157,7 @@ def start(*, raises: bool, all_gates: bool = False) -> Session | None:
     global _current
     if getattr(_selecting, "now", False):  # A pack's import has led back here.
         return None
+    _settings.adopt_those_of_the_driver()
     session = _current
     if session is None or session.configuration != _configuration():
         _selecting.now = True
@@ -156,7 +171,7 @@ def start(*, raises: bool, all_gates: bool = False) -> Session | None:
                 _current = fresh
         if won and session is not None:
             raises = raises or session.registry.raises
-            session.registry.revert()
+            session.registry.revert(keep_edits=fresh.registry.editor is not None)
         session = _current or fresh
     raises = (raises or session.registry.raises) and not _settings.warn_only()
     session.catch_up(raises=raises, all_gates=all_gates)
@@ -181,13 +196,23 @@ def _inherited_by_children() -> dict[str, Any]:
     return getattr(current_process(), "_config", {})
 
 
+def _snapshot() -> dict[str, Any] | None:
+    session = _current
+    return session.snapshot() if session else None
+
+
+def _catch_up() -> None:
+    if session := _current:
+        session.catch_up(raises=session.registry.raises, all_gates=False)
+
+
 def _go_live(*, all_gates: bool) -> Session | None:
     try:
         return start(raises=True, all_gates=all_gates)
     finally:
         if _current is not None:
             _inherited_by_children()["vllm_compat"] = _Carried()
-            publish.keep_current(lambda: _current.snapshot() if _current else None)
+            publish.keep_current(_snapshot)
 
 
 def plugins_loading() -> None:
@@ -220,8 +245,8 @@ def revert() -> None:
     global _current
     with _lock:
         session, _current = _current, None
+        _watcher.disarm()  # Under the lock, or it could undo the arming of the next session.
     if session is not None:
-        _watcher.disarm()
         session.registry.revert()
         _inherited_by_children().pop("vllm_compat", None)
         publish.withdraw()
@@ -229,8 +254,8 @@ def revert() -> None:
 
 def status() -> list[PatchStatus]:
     """Each patch's state in this process. Before `apply`, what it would select."""
-    if _current is not None:
-        return _current.status()
+    if session := _current:
+        return session.status()
     idle = Session()
     selected = (entry.selection for entry in idle.entries)
     return idle.status()[: len(idle.broken)] + [
@@ -239,8 +264,8 @@ def status() -> list[PatchStatus]:
 
 
 def _before_fork() -> None:
-    if _current is not None:
-        _forking.held = _current.registry.stacks.lock
+    if session := _current:
+        _forking.held = session.registry.stacks.lock
         _forking.held.acquire()  # No child starts in the middle of a commit.
 
 
@@ -259,6 +284,7 @@ def _after_fork_in_child() -> None:
 
 engine_hooks.callbacks.session = current
 engine_hooks.callbacks.plugins_loading = plugins_loading
+engine_hooks.callbacks.catch_up = _catch_up
 _forking = threading.local()
 os.register_at_fork(
     before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child

@@ -42,16 +42,32 @@ class Pack:
         return self.path.with_suffix(".lock.json")
 
 
-def pack_names() -> list[str]:
-    """The installed packs, then those named in VCOMPAT_PACKS."""
-    installed = sorted(
-        entry.module
+def known_packs() -> dict[str, set[str]]:
+    """Each pack, with the names it goes by: the installed, those in VCOMPAT_PACKS, the diffs."""
+    entries = (
+        entry
         for distribution in metadata.distributions()
         # Half the time of `entry_points()`, which parses those of 200 other distributions.
         if ENTRY_POINT_GROUP in (distribution.read_text("entry_points.txt") or "")
         for entry in distribution.entry_points.select(group=ENTRY_POINT_GROUP)
     )
-    return list(dict.fromkeys([*installed, *_settings.words(_settings.PACKS)]))
+    packs: dict[str, set[str]] = {}
+    for module, name in sorted((entry.module, entry.name) for entry in entries):
+        packs.setdefault(module, {module}).add(name)
+    for module in _settings.words(_settings.PACKS):
+        packs.setdefault(module, {module})
+    if _settings.words(_settings.DIFFS):
+        packs[_settings.DIFFS] = {_settings.DIFFS}
+    return packs
+
+
+def pack_names() -> list[str]:
+    """The known packs, but for those that ``VCOMPAT_DISABLE=pack:NAME`` leaves out."""
+    patterns, wanted = _settings.disabled_packs(), []
+    for pack, names in known_packs().items():
+        if not any(_settings.matches(pattern, name) for pattern in patterns for name in names):
+            wanted.append(pack)
+    return wanted
 
 
 class StillImporting(PatchError):
@@ -106,6 +122,10 @@ def _held(module: ModuleType) -> list[Patch]:
 
 
 def load_pack(name: str) -> Pack:
+    if name == _settings.DIFFS:
+        from vllm_compat._select.diff_pack import diff_patches
+
+        return Pack(name, None, diff_patches())
     try:
         modules = list(_modules(name))
     except StillImporting:
@@ -113,8 +133,8 @@ def load_pack(name: str) -> Pack:
     except (Exception, SystemExit) as error:
         raise PatchError(
             f"The pack '{name}' does not load: {type(error).__name__}: {str(error).rstrip('.')}. "
-            f"Repair or install it, or take it out of {_settings.PACKS}; "
-            f"{_settings.DISABLE}=all turns off all patching."
+            f"Repair or install it, or take it out of {_settings.PACKS}. {_settings.DISABLE}="
+            f"pack:{name} leaves it out, and {_settings.DISABLE}=all turns off all patching."
         ) from error
     patches = tuple(dict.fromkeys(patch for module in modules for patch in _held(module)))
     for patch in patches:

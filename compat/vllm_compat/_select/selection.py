@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from packaging.version import Version
 
 from vllm_compat import _settings
 from vllm_compat._declare.gates import Gate
 from vllm_compat._declare.patch import Patch, Variant
+from vllm_compat._declare.sources import Diff, SourceChange
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM, release_of
 from vllm_compat._errors import CompatError
@@ -20,8 +21,13 @@ from vllm_compat._select.installation import InstalledVersion, from_metadata, in
 from vllm_compat._select.lock import Lock, read_lock
 from vllm_compat._select.packs import Pack
 
+if TYPE_CHECKING:
+    from vllm_compat._resolve.edits import Rewritten
+
 PatchState = Literal["selected", "pending", "active", "skipped", "obsolete", "superseded", "failed"]
 OVERRIDE = f"Set {_settings.VLLM_VERSION} to the release that this build is closest to"
+ALREADY_THERE = "no longer needed: the source already has this change"
+STOOD_DOWN = "stood down"
 
 
 @dataclass(frozen=True)
@@ -33,20 +39,36 @@ class Selection:
     variants: tuple[Variant, ...] = ()
     #: The gate that has yet to open. None if there is none, or VCOMPAT_ENABLE overrides it.
     gate: Gate | None = None
-    #: Why the patch fails, should its gate open.
-    refusal: str | None = None
+    #: How the patch ends, should its gate open.
+    refusal: tuple[PatchState, str] | None = None
     #: Variants chosen for upstream code that nobody has reviewed them against.
     unreviewed: tuple[Variant, ...] = ()
     #: Whether source could not decide the removal condition.
     undecided: bool = False
+    #: The edits and diffs whose ranges cover the release, and the modules that they change.
+    edits: tuple[SourceChange, ...] = ()
+    modules: tuple[str, ...] = ()
+
+    @property
+    def first(self) -> Target | SourceChange:
+        """What stands for the whole patch in a message."""
+        change = (*self.variants, *self.edits, *self.patch.changes)[0]
+        return change.target if isinstance(change, Variant) else change
 
 
-def failure(patch: Patch, target: Target, cause: str) -> str:
+def is_optional(patch: Patch) -> bool:
+    """Whoever asks for a patch by name wants to hear if it does not apply."""
+    return patch.optional and not _settings.names(_settings.ENABLE, patch.id)
+
+
+def failure(patch: Patch, target: object, cause: str) -> tuple[PatchState, str]:
     """The one form that every failure takes: patch, target, cause and way out."""
-    return (
-        f"Patch {patch.id} cannot apply to {target}: {cause.rstrip('.')}. "
-        f"To run without it, set {_settings.DISABLE}={patch.id}."
-    )
+    problem = f"cannot apply to {target}: {cause}"
+    problem = f"{problem}\n" if "\n" in cause else f"{problem.rstrip('.')}. "
+    if is_optional(patch):
+        return "skipped", f"{STOOD_DOWN}, as it {problem.rstrip()}"
+    way_out = f"To run without it, set {_settings.DISABLE}={patch.id}."
+    return "failed", f"Patch {patch.id} {problem}{way_out}"
 
 
 def conflict(other: Patch) -> str:
@@ -70,6 +92,10 @@ def is_tracked(release: Version | None) -> bool:
     return release in _matrix()[1]
 
 
+def _package_of(change: Variant | SourceChange) -> Target:
+    return Target(change.root if isinstance(change, Diff) else change.target.root)
+
+
 class Environment:
     """The `Upstream` that patches are selected for: this installation, or a named vLLM release."""
 
@@ -78,6 +104,7 @@ class Environment:
         self._found: dict[str, InstalledVersion] = {VLLM: named} if named else {}
         #: Whether it is another vLLM than the installed one, so that its source is not at hand.
         self.is_elsewhere = bool(named and named.version != from_metadata(VLLM).version)
+        self._rewritten: dict[object, Rewritten] = {}
 
     def found(self, package: str) -> InstalledVersion:
         if package not in self._found:
@@ -90,13 +117,24 @@ class Environment:
     def label(self, package: str) -> str:
         return f"{package} {self.found(package).version or 'of unknown version'}"
 
-    def lacks(self, variant: Variant) -> bool:
-        """Whether the distribution that a variant is for is not there at all."""
-        if variant.package != VLLM:
-            return not self.found(variant.package).present
-        if variant.target.root in (VLLM, "torch") and not self.is_elsewhere:
-            return self.code.has_module(variant.target.root) is False
-        return bool(variant.versions) and not self.found(VLLM).present
+    def lacks(self, change: Variant | SourceChange) -> bool:
+        """Whether the distribution that a change is for is not there at all."""
+        if change.package != VLLM:
+            return not self.found(change.package).present
+        root = _package_of(change).root
+        if root in (VLLM, "torch") and not self.is_elsewhere:
+            return self.code.has_module(root) is False
+        return bool(change.versions) and not self.found(VLLM).present
+
+    def rewrite(self, patches: Mapping[str, Sequence[SourceChange]]) -> Rewritten:
+        """The installed source with these patches' edits. The matcher loads with the first."""
+        from vllm_compat._resolve.bytecode import compile_cached
+        from vllm_compat._resolve.edits import rewrite
+
+        key = tuple((name, *changes) for name, changes in patches.items())
+        if key not in self._rewritten:
+            self._rewritten[key] = rewrite(self.code, patches, compile_cached)
+        return self._rewritten[key]
 
     def not_reviewed(self, variant: Variant) -> str:
         known = "is not tracked" if self.version(variant.package) else "is no known release"
@@ -182,16 +220,20 @@ class _PackSelector:
         for variant in patch.variants:
             if not self.subject.lacks(variant):
                 by_target.setdefault(variant.target, []).append(variant)
-        if not by_target:
-            return settled("skipped", f"{patch.variants[0].package} is not installed")
+        present = [change for change in patch.changes if not self.subject.lacks(change)]
+        if not present:
+            return settled("skipped", f"{patch.changes[0].package} is not installed")
         obsolete = self.is_obsolete(patch)
         if obsolete:
             return settled("obsolete", f"no longer needed: {patch.removal}")
 
         choices = [self.choose(variants) for variants in by_target.values()]
+        edits = tuple(edit for edit in patch.edits if edit in present and self.covers(edit))
+        if patch.edits:  # Its edits go by range, and would be missing from a variant outside it.
+            choices = [(v, known) for v, known in choices if v and self.covers(v)]
         chosen = tuple(variant for variant, _ in choices if variant)
-        if not chosen:
-            return settled("skipped", self.out_of_range(list(by_target.values())))
+        if not (chosen or edits or patch.required):
+            return settled("skipped", self.out_of_range(present))
         unreviewed = tuple(variant for variant, known in choices if variant and not known)
         gate = None if _settings.names(_settings.ENABLE, patch.id) else patch.when
         reason = f"applies where {gate}" if gate is not None else "applies"
@@ -200,14 +242,26 @@ class _PackSelector:
         selection = Selection(
             patch, self.pack, "selected", reason, chosen, gate, None, unreviewed, obsolete is None
         )
+        if not (chosen or edits):
+            gap = f"it is required and not yet obsolete, but {self.out_of_range(present)}"
+            return _refused(selection, selection.first, f"{gap}. Review it, and widen its range")
+        selection = replace(selection, edits=edits)
         for variant in chosen:
             if cause := self.obstacle(variant, variant in unreviewed):
                 return _refused(selection, variant.target, cause)
         return selection
 
-    def out_of_range(self, groups: list[list[Variant]]) -> str:
-        package = groups[0][0].package
-        ranges = dict.fromkeys(str(v.versions) for g in groups for v in g if v.package == package)
+    def covers(self, change: Variant | SourceChange) -> bool:
+        if not change.versions:
+            return True
+        release = self.subject.version(change.package)
+        if release is None:  # A build without a version is most likely of recent source.
+            release = max(self.locked(change.package), default=None) or _matrix()[0]
+        return release is not None and release in change.versions
+
+    def out_of_range(self, changes: Sequence[Variant | SourceChange]) -> str:
+        package = changes[0].package
+        ranges = dict.fromkeys(str(c.versions) for c in changes if c.package == package)
         reason = f"no range covers {self.subject.label(package)}"
         if len(ranges) <= 2:
             reason += f" (it is for {' or '.join(ranges)})"
@@ -234,11 +288,12 @@ def _disabled(patch: Patch, pack: Pack) -> Selection | None:
     return None
 
 
-def _refused(selection: Selection, target: Target, cause: str) -> Selection:
-    refusal = failure(selection.patch, target, cause)
+def _refused(selection: Selection, target: object, cause: str) -> Selection:
+    refusal = state, reason = failure(selection.patch, target, cause)
     if selection.gate is None:
-        return replace(selection, state="failed", reason=refusal, refusal=refusal)
-    return replace(selection, reason=f"fails where {selection.gate}: {refusal}", refusal=refusal)
+        return replace(selection, state=state, reason=reason, refusal=refusal)
+    verb = "fails" if state == "failed" else "stands down"
+    return replace(selection, reason=f"{verb} where {selection.gate}: {reason}", refusal=refusal)
 
 
 def _with_conflicts(selections: list[Selection]) -> list[Selection]:
@@ -250,9 +305,42 @@ def _with_conflicts(selections: list[Selection]) -> list[Selection]:
                 if variant.action != "wrap":
                     claims.setdefault(variant.target, []).append(index)
     for target, rivals in claims.items():
-        for index in rivals if len(rivals) > 1 else ():
-            other = selections[rivals[1] if index == rivals[0] else rivals[0]].patch
-            selections[index] = _refused(selections[index], target, conflict(other))
+        insisting = [index for index in rivals if not is_optional(selections[index].patch)]
+        for index in rivals:
+            others = [at for at in (insisting or rivals) if at != index]
+            if others:
+                other = selections[others[0]].patch
+                selections[index] = _refused(selections[index], target, conflict(other))
+    return selections
+
+
+def _with_edits_matched(selections: list[Selection], subject: Environment) -> list[Selection]:
+    """Match the ungated patches' edits together. A gated one meets the others if its gate opens."""
+    editing = {}
+    for index, selection in enumerate(selections):
+        is_at_hand = all(subject.can_read(_package_of(edit)) for edit in selection.edits)
+        if selection.state == "selected" and selection.edits and is_at_hand:
+            editing[index] = selection
+    if not editing:
+        return selections
+    from vllm_compat._resolve.edits import module_of, rewrite
+
+    ungated = {s.patch.id: s.edits for s in editing.values() if s.gate is None}
+    together = subject.rewrite(ungated).outcomes
+    for index, selection in editing.items():
+        name = selection.patch.id
+        outcome = together.get(name)
+        if outcome is None:
+            alone = rewrite(subject.code, {name: selection.edits}, lambda path, text: None)
+            outcome = alone.outcomes[name]
+            if outcome.mismatches and ungated:  # It may build on a diff.
+                outcome = subject.rewrite({**ungated, name: selection.edits}).outcomes[name]
+        if outcome.mismatches:
+            selections[index] = _refused(selection, outcome.mismatches[0].change, outcome.reason)
+        elif outcome.verdict == "upstream" and not selection.variants:
+            selections[index] = replace(selection, state="obsolete", reason=ALREADY_THERE)
+        else:
+            selections[index] = replace(selection, modules=tuple(map(module_of, outcome.files)))
     return selections
 
 
@@ -262,11 +350,10 @@ def select(packs: Sequence[Pack], subject: Environment) -> list[Selection]:
         try:
             selector = _PackSelector(pack, subject)
         except CompatError as error:  # Its lock file is damaged.
-            selections += [
-                _disabled(patch, pack)
-                or Selection(patch, pack, "failed", failure(patch, patch.targets[0], str(error)))
-                for patch in pack.patches
-            ]
+            for patch in pack.patches:
+                unjudged = Selection(patch, pack, "selected", "")
+                refused = _refused(unjudged, unjudged.first, str(error))
+                selections.append(_disabled(patch, pack) or refused)
             continue
         selections += [_disabled(p, pack) or selector.select(p) for p in pack.patches]
-    return _with_conflicts(selections)
+    return _with_edits_matched(_with_conflicts(selections), subject)

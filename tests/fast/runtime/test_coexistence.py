@@ -190,3 +190,106 @@ def test_layers_of_an_earlier_selection_raise_no_warning(box):
     box.set(ENABLE="p")
     vllm_compat.apply()
     assert box.record("p").warnings == ()
+
+
+METHOD = """
+    p = patch('p'{patch})
+    @p.wrap('up.a:C.m'{wrap})
+    def _(original):
+        return lambda self: original(self) + '+p'
+"""
+# How another package takes `C.m`, and what its function gives with the original's result in {}.
+TAKERS = {
+    "global": ("old = C.m\ndef m(self): return old(self) + '+r'\nC.m = m", "{}+r"),
+    "closure": ("C.m = (lambda old: lambda self: old(self) + '+r')(C.m)", "{}+r"),
+    "default": ("C.m = lambda self, old=C.m: old(self) + '+r'", "{}+r"),
+    "attribute": ("C._m = C.m\nC.m = lambda self: self._m() + '+r'", "{}+r"),
+    "table": ("OLD = {'m': C.m}\nC.m = lambda self: OLD['m'](self) + '+r'", "{}+r"),
+    "helper": ("old = C.m\ndef go(x): return old(x)\nC.m = lambda self: go(self) + '+r'", "{}+r"),
+    "super": ("class D(C):\n def m(self): return super().m() + '+r'\na.C = user.C = D", "{}+r"),
+    "assignment": ("C.m = lambda self: 'r'", "r"),
+    "saved, unused": ("old = C.m\nC.m = functools.wraps(old)(lambda self: 'r')", "r"),
+    "subclass": ("class D(C):\n def m(self): return 'r'\na.C = user.C = D", "r"),
+    "in the importer": ("class D(C):\n def m(self): return 'r'\nuser.C = D", "r"),
+    "partial": ("class D(C):\n def m(self): return 'r'\nuser.C = functools.partial(D)", "r"),
+}
+
+
+def beside(box, taker, patch="", wrap=""):
+    box.write(up__a=A, up__user="from up.a import C\ndef run(): return C().m()")
+    box.write(vllm_rival=f"import functools\nfrom up import a, user\nC = a.C\n{taker}")
+    box.pack(METHOD.format(patch=patch, wrap=wrap))
+    return box.applied("up.user")
+
+
+@pytest.mark.parametrize("idiom", TAKERS)
+def test_a_wrap_is_active_just_if_the_newcomer_calls_it_and_a_loss_is_logged(box, caplog, idiom):
+    user = beside(box, TAKERS[idiom][0])
+    box.load("vllm_rival")
+    still_runs = "+p" in user.run()
+    assert still_runs == ("{}" in TAKERS[idiom][1])
+    assert caplog.text.count("the patch no longer runs") == (not still_runs)
+    assert box.record("p").state == ("active" if still_runs else "superseded")
+    assert "vllm_rival" in box.record("p").reason
+
+
+@pytest.mark.parametrize("rival_first", [True, False])
+@pytest.mark.parametrize("idiom", TAKERS)
+def test_a_wrap_stays_over_a_package_and_runs_once(box, caplog, idiom, rival_first):
+    code, result = TAKERS[idiom]
+    user = beside(box, code, wrap=", over='vllm_rival'")
+    if rival_first:
+        vllm_compat.revert()
+    box.load("vllm_rival")
+    if rival_first:
+        vllm_compat.apply()
+    assert user.run() == result.format("old") + "+p"
+    assert (box.record("p").state, "no longer" in caplog.text) == ("active", False)
+    vllm_compat.revert()
+    assert user.run() == result.format("old")
+
+
+def test_over_follows_assignments_that_no_import_makes(box):
+    taker = "def again():\n old = C.m\n C.m = lambda self: old(self) + '+r'"
+    user = beside(box, taker, wrap=", over='vllm_rival'")
+    for expected in ("old+r+p", "old+r+r+p"):
+        box.load("vllm_rival").again()
+        vllm_compat.apply()
+        assert user.run() == expected
+
+
+def test_over_leaves_other_wraps_where_they_are_and_fights_no_other_package(box):
+    box.pack("patch('q', order=9).wrap('up.a:C.m')(lambda f: lambda self: f(self) + '+q')", "more")
+    user = beside(box, TAKERS["global"][0], wrap=", over='vllm_rival'")
+    box.load("vllm_rival")
+    assert (user.run(), box.record("q").state) == ("old+q+r+p", "active")
+    box.write(third="from up.a import C\nC.m = lambda self: 'third'")
+    box.applied("third")
+    vllm_compat.apply()
+    assert (user.run(), box.record("p").state) == ("third", "superseded")
+
+
+def test_a_swap_in_one_of_two_importers_is_a_warning(box):
+    box.write(up__other="from up.a import C\ndef run(): return C().m()")
+    beside(box, TAKERS["in the importer"][0])
+    box.load("up.other")
+    box.load("vllm_rival")
+    assert box.record("p").state == "active"
+    assert "calls that go there skip the patch" in box.record("p").warnings[0]
+
+
+def test_a_class_that_vllm_swaps_for_a_registered_one_is_lost(box):
+    box.write(vllm__model_executor__custom_op="op_registry_oot = {}")
+    registers = "from vllm.model_executor.custom_op import op_registry_oot as ops\nops['C'] = D"
+    beside(box, f"class D(C):\n def m(self): return 'r'\n{registers}")
+    box.load("vllm_rival")
+    assert box.record("p").state == "superseded"
+
+
+def test_a_required_patch_fails_where_it_would_be_superseded(box):
+    beside(box, TAKERS["assignment"][0], patch=", required=True")
+    with pytest.raises(vllm_compat.PatchError, match=r"required, and up\.a:C\.m was overwritten"):
+        box.load("vllm_rival")
+    vllm_compat.revert()
+    with pytest.raises(vllm_compat.PatchError, match="required, and vllm_rival owns"):
+        vllm_compat.apply()

@@ -5,6 +5,7 @@ import importlib
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -166,3 +167,90 @@ def test_a_child_forked_during_apply_finishes_the_job(box):
         report()
     """)
     assert done.stdout == "old pending\nold+p active\nold+p active\n", done.stderr
+
+
+@pytest.mark.parametrize("importer", ["factory", "module"])
+def test_two_threads_whose_imports_cross_in_a_factory_do_not_deadlock(box, importer):
+    box.write(meeting="import threading; point = threading.Barrier(2)")
+    crossing = "meeting.point.wait(20); time.sleep({}); importlib.import_module({!r})"
+    prelude = "import importlib, time, meeting\n"
+    f = "\ndef f(): return 'old'"
+    box.write(a=f, b=prelude + (crossing.format(0.1, "a") if importer == "module" else "") + f)
+    box.pack(f"""
+        import importlib, time, meeting
+        @patch("a").wrap("a:f")
+        def _(original):
+            {crossing.format(0, "b")}
+            return lambda: original() + "+p"
+        @patch("b").wrap("b:f")
+        def _(original):
+            {crossing.format(0.1, "a") if importer == "factory" else ""}
+            return lambda: original() + "+p"
+    """)
+    vllm_compat.apply()
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda name: box.load(name).f(), "ab")) == ["old+p"] * 2
+
+
+def test_a_factory_that_loses_a_deadlock_is_run_again(box):
+    box.write(a="def f(): return 'old'", meeting="import threading; point = threading.Barrier(2)")
+    box.write(b="import meeting; meeting.point.wait(20); import a")
+    box.pack("""
+        import importlib, sys, time, meeting
+        first = [True]
+        @patch("a").wrap("a:f")
+        def _(original):
+            if first and first.pop():
+                meeting.point.wait(20)
+                time.sleep(0.1)
+            importlib.import_module("b")
+            return lambda: original() + "+p"
+    """)
+    vllm_compat.apply()
+    with ThreadPoolExecutor(2) as pool:
+        a, _ = pool.map(box.load, "ab")
+    assert (a.f(), box.record("a").state) == ("old+p", "active")
+
+
+@pytest.mark.parametrize("held_in", ["module", "factory"])
+def test_revert_during_another_threads_import_leaves_nothing_behind(box, held_in):
+    box.write(gate="import threading; inside, go_on = threading.Event(), threading.Event()")
+    hold = "import gate; gate.inside.set(); gate.go_on.wait(20)"
+    box.write(a=f"{hold if held_in == 'module' else ''}\ndef f(): return 'old'")
+    box.pack(f"""
+        p = patch("p")
+        p.edit("a:f", old="old", new="edited")
+        @p.wrap("a:f")
+        def _(original):
+            {hold}
+            return lambda: original() + "+p"
+    """)
+    gate = box.applied("gate")
+    with ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(box.load, "a")
+        assert gate.inside.wait(20)
+        vllm_compat.revert()
+        gate.go_on.set()
+        assert loading.result().f() == "old"
+
+
+def test_apply_and_revert_beside_a_thread_that_keeps_importing(box):
+    names = [f"m{n}" for n in range(150)]
+    box.write(base="def f(): return 'old'")
+    box.write(**dict.fromkeys(names, "from base import f\ndef g(): return 'old'"))
+    box.pack(f"""
+        for target in ["base:f", *(name + ":g" for name in {names})]:
+            patch(target.replace(":", ".")).wrap(target)(lambda f: lambda: f() + "+p")
+    """)
+    box.set(DISABLE="pack:builtin")
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            loading = pool.submit(lambda: [box.load(name) for name in names])
+            while not loading.done():
+                vllm_compat.apply()
+                vllm_compat.revert()
+    finally:
+        sys.setswitchinterval(interval)
+    assert {call() for module in loading.result() for call in (module.f, module.g)} == {"old"}

@@ -7,6 +7,7 @@ import pytest
 
 import vllm_compat
 from vllm_compat import PatchError
+from vllm_compat._runtime import session
 
 F = "def f(x): return 'old'"
 VARIANTS = """
@@ -260,3 +261,91 @@ def test_a_repeated_id_costs_only_its_pack_in_warn_mode(box):
     box.set(ON_ERROR="warn")
     assert box.applied("a").g is len
     assert box.record("pack:second").state == "failed"
+
+
+@pytest.mark.parametrize(
+    "change", ["replace('vllm.a:f', lambda x: 'new'", "edit('vllm.a:f', old='old', new='new'"]
+)
+def test_a_required_patch_fails_outside_its_range_until_it_is_obsolete(box, change):
+    box.write(vllm__a=F)
+    box.pack(f"""
+        p = patch('p', required=True, remove_when=released('>=0.37'))
+        p.{change}, versions='==0.35.0')
+    """)
+    for version, state in [("0.35.0", "selected"), ("0.37.0", "obsolete"), ("0.36.0", "failed")]:
+        box.install("vllm", version)
+        assert box.record("p").state == state
+    with pytest.raises(PatchError, match=r"required and not yet obsolete.*vllm 0\.36\.0"):
+        vllm_compat.apply()
+
+
+@pytest.mark.parametrize(
+    "misfit",
+    [
+        "p.wrap('gone:f')(lambda original: original)",
+        "p.wrap('a:gone')(lambda original: original)",
+        "p.wrap('a:g')(lambda original: 1 / 0)",
+        "p.edit('a:g', old='gone', new='1')",
+        "p.when = Gate('it is broken', lambda: 1 / 0)",
+        "patch('theirs').replace('a:f', lambda x: 'old')",
+        "patch('theirs', when=lambda: True).replace('a:f', lambda x: 'old')",
+    ],
+)
+def test_an_optional_patch_stands_down_whole_with_one_warning(box, caplog, misfit):
+    box.write(a=f"{F}\ndef g(): pass")
+    box.pack(f"p = patch('p', optional=True); p.replace('a:f', lambda x: 'new'); {misfit}")
+    assert box.applied("a").f(0) == "old"
+    vllm_compat.apply()
+    record = box.record("p")
+    assert (record.state, record.warnings) == ("skipped", (record.reason,))
+    assert caplog.text.count("Patch p: stood down, as it cannot apply") == 1
+
+
+def test_an_optional_patch_that_is_asked_for_fails_loudly(box):
+    box.write(a=F)
+    box.pack("patch('p', optional=True).wrap('a:gone')(lambda original: original)")
+    box.set(ENABLE="p")
+    with pytest.raises(PatchError, match="has no 'gone'"):
+        box.applied("a")
+
+
+@pytest.mark.parametrize("name", ["builtin", "vllm_compat_patches"])
+def test_a_pack_is_left_out_by_either_name_without_being_imported(box, name):
+    box.write(a=F)
+    box.pack("patch('p').replace('a:f', lambda x: 'new')")
+    box.pack("raise ValueError", "broken")
+    box.set(DISABLE=f"pack:{name}, Pack: broken")
+    assert [record.id for record in vllm_compat.apply()] == ["p"]
+
+
+def test_files_that_editors_leave_in_a_pack_change_nothing(box):
+    box.write(a=F)
+    box.pack("patch('p').replace('a:f', lambda x: 'new')", "pack__fix")
+    box.set(PACKS="pack")
+    box.applied("a")
+    digest = session.current().digest()
+    vllm_compat.revert()
+    (box.root / "pack" / ".#fix.py").symlink_to("nobody@host.1234")
+    (box.root / "pack" / "._fix.py").write_bytes(b"\0\5Patch(")
+    assert (box.applied("a").f(0), session.current().digest()) == ("new", digest)
+
+
+@pytest.mark.parametrize(("version", "says"), [("0.35.0", "0.35.0:"), ("0.99.0", "(untracked):")])
+def test_the_start_up_line_says_when_the_release_is_untracked(box, version, says):
+    box.install("vllm", version)
+    vllm_compat.apply()
+    assert says in session.current().summary()
+
+
+def test_ray_is_given_the_settings_that_workers_read_and_no_others(box, monkeypatch):
+    box.write(
+        vllm__ray__ray_env="""
+            def get_env_vars_to_copy(exclude_vars=None, additional_vars=None):
+                return set(additional_vars or ()) - set(exclude_vars or ())
+        """
+    )
+    box.pack("patch('p', variables=['ACME_SIZE']).add('vllm:x', 1)")
+    box.set(INDEX_URL="with a password", NPU_COUNT="8", ON_ERROR="warn")
+    monkeypatch.setenv("ACME_SIZE", "1")
+    copied = box.applied("vllm.ray.ray_env").get_env_vars_to_copy({"VCOMPAT_STATE_DIR"}, {"X"})
+    assert copied == {"X", "ACME_SIZE", "VCOMPAT_DISABLE", "VCOMPAT_ON_ERROR", "VCOMPAT_PACKS"}
