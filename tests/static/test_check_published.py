@@ -9,7 +9,8 @@ from source_trees import bench, write
 from vllm_compat._cli import main
 from vllm_compat._declare.target import Target
 from vllm_compat._fetch import open_source
-from vllm_compat._static.snapshot import Snapshot
+from vllm_compat._upstream.release import Release, Shelf
+from vllm_compat._upstream.symbols import importers
 
 __all__ = ["bench"]
 BUILT_IN = ["--pack", "vllm_compat_patches"]
@@ -84,10 +85,8 @@ def test_history(capsys):
 
 
 def test_modules_that_hold_a_from_import():
-    importers = Snapshot(open_source(OLD)).importers(
-        Target.parse("vllm.v1.worker.utils:bind_kv_cache")
-    )
-    assert [module.name for module in importers] == [
+    release = Release(Shelf(10**7), open_source(OLD))
+    assert list(importers(release, Target.parse("vllm.v1.worker.utils:bind_kv_cache"))) == [
         "vllm.v1.worker.gpu.attn_utils",
         "vllm.v1.worker.gpu_model_runner",
     ]

@@ -32,7 +32,7 @@ COMMANDS = {
 }
 #: Packs add commands through this entry-point group, with modules of the same shape.
 COMMAND_GROUP = "vllm_compat.commands"
-_EXTRA_CHECK = {"filelock", "platformdirs", "pypi_simple", "requests", "tomli"}
+_EXTRA_CHECK = {"filelock", "msgspec", "ty", "platformdirs", "pypi_simple", "requests", "tomli"}
 
 
 class _Parser(argparse.ArgumentParser):

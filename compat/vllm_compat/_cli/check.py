@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-from vllm_compat._cli._shared import add_pack_option, packs_of, print_json
+from vllm_compat._audit.check import SHELF_LIMIT, check
+from vllm_compat._cli._releases import add_release_options, distributions, releases_of
+from vllm_compat._cli._shared import add_pack_option, packs_of
 from vllm_compat._errors import CompatError
 from vllm_compat._fetch import open_sources
-from vllm_compat._static.check import output
-from vllm_compat._static.check.columns import add_release_options, columns_of, distributions
-from vllm_compat._static.check.run import check
+from vllm_compat._report.formats import FORMATS
+from vllm_compat._upstream.release import open_shelf
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--format",
-        choices=[*output.FORMATS, "json"],
+        choices=list(FORMATS),
         default="text",
         help="markdown is for a pull request, and github gives workflow annotations",
     )
@@ -37,10 +38,13 @@ def run(args: argparse.Namespace) -> int:
         raise CompatError(
             "The packs hold no patch. Name the module that declares them with --pack."
         )
-    columns = columns_of(args, distributions(patches))
-    report = check(packs, columns, lambda dist, name: open_sources([name], args, dist=dist)[0])
-    if args.json or args.format == "json":
-        print_json(output.as_json(report))
-    else:
-        print(output.FORMATS[args.format](report, args.strict))
-    return int(report.fails(args.strict))
+    with open_shelf(SHELF_LIMIT) as shelf:
+        releases = releases_of(args, shelf, distributions(patches))
+        audit = check(
+            packs,
+            releases,
+            lambda dist, name: open_sources([name], args, dist=dist)[0],
+            strict=args.strict,
+        )
+    print(FORMATS["json" if args.json else args.format](audit, True))
+    return int(audit.fails)

@@ -8,13 +8,16 @@ from dataclasses import asdict
 
 from packaging.utils import canonicalize_name
 
+from vllm_compat._audit.check import SHELF_LIMIT
+from vllm_compat._audit.ranges import span
+from vllm_compat._cli._releases import add_release_options, releases_of
 from vllm_compat._cli._shared import print_json
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import CompatError
-from vllm_compat._static.check.columns import add_release_options, columns_of
-from vllm_compat._static.history import history, parse_symbol
-from vllm_compat._static.moves import find_move
-from vllm_compat._static.render import plain, span
+from vllm_compat._report.escaping import plain
+from vllm_compat._upstream.history import history, parse_symbol
+from vllm_compat._upstream.moves import moved_to
+from vllm_compat._upstream.release import open_shelf
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,15 +29,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     root = Target.parse(args.symbol, allow_module=True).root
     args.matrix = args.matrix or not (args.vllm or args.others)
-    columns = [c for c in columns_of(args, {canonicalize_name(root)}) if c.holds(root)]
-    if not columns:
-        raise CompatError(f"No release given holds {root}. Name one with --with NAME==VERSION.")
-    target = parse_symbol(args.symbol, columns)
-    events, labels = history(target, columns), [column.label for column in columns]
-    if not events:
-        similar = find_move(columns[-1].open(), target)
-        advice = f"Did you mean {similar}?" if similar else "Check its spelling."
-        raise CompatError(plain(f"{target} is not in {span(labels)}. {advice}"))
+    with open_shelf(SHELF_LIMIT) as shelf:
+        releases = [r for r in releases_of(args, shelf, {canonicalize_name(root)}) if r.holds(root)]
+        if not releases:
+            raise CompatError(f"No release given holds {root}. Name one with --with NAME==VERSION.")
+        target = parse_symbol(args.symbol, releases)
+        events, labels = history(target, releases), [release.label for release in releases]
+        if not events:
+            similar = moved_to(releases[-1], target, None)
+            advice = f"Did you mean {similar}?" if similar else "Check its spelling."
+            raise CompatError(plain(f"{target} is not in {span(labels)}. {advice}"))
     if args.json:
         print_json({"symbol": str(target), "releases": labels, "events": [*map(asdict, events)]})
         return 0

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 
+from vllm_compat._audit.check import SHELF_LIMIT, lock_of
+from vllm_compat._cli._releases import add_release_options, distributions, releases_of
 from vllm_compat._cli._shared import add_pack_option, packs_of, print_json
 from vllm_compat._errors import CompatError
-from vllm_compat._static.check.columns import add_release_options, columns_of, distributions
-from vllm_compat._static.check.locking import make_lock, write_lock
-from vllm_compat._static.check.run import lock_of
-from vllm_compat._static.render import plain
+from vllm_compat._fix.locking import make_lock
+from vllm_compat._fix.writing import write_whole
+from vllm_compat._report.escaping import plain
+from vllm_compat._upstream.release import open_shelf
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,15 +36,16 @@ def run(args: argparse.Namespace) -> int:
             "The packs hold no patch. Name the module that declares them with --pack."
         )
     wanted = distributions([patch for pack, _ in packs.values() for patch in pack.patches])
-    columns = columns_of(args, wanted)
-    # All are made before any is written, so that an error leaves every file as it was.
-    locks = {path: make_lock(pack, columns, old) for path, (pack, old) in packs.items()}
+    with open_shelf(SHELF_LIMIT) as shelf:
+        releases = releases_of(args, shelf, wanted)
+        # All are made before any is written, so that an error leaves every file as it was.
+        locks = {path: make_lock(pack, releases, old) for path, (pack, old) in packs.items()}
     results = []
     for path, lock in locks.items():
         pack, old = packs[path]
         changed = old is None or old.text() != lock.text()
         if changed and not args.check:
-            write_lock(path, lock)
+            write_whole(path, lock.text().encode("ascii"))
         state = ("out of date" if args.check else "written") if changed else "up to date"
         results.append(
             {"pack": pack.name, "path": str(path), "state": state, "releases": lock.locked}

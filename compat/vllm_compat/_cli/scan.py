@@ -3,80 +3,69 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import os
 import sys
 from pathlib import Path
 
-from vllm_compat._cli._shared import print_json
+from vllm_compat._audit import accepted
+from vllm_compat._audit.scan import SHELF_LIMIT, Scan, mark_failures
+from vllm_compat._cli._plugin_options import add_plugin_options, open_plugin, open_upgrade
 from vllm_compat._contacts.files import read_plugin
 from vllm_compat._errors import CompatError
-from vllm_compat._fetch import add_source_options, open_sources
-from vllm_compat._fetch.source import parse_version
-from vllm_compat._scan import accepted, output
-from vllm_compat._scan.audit import audit
-from vllm_compat._scan.findings import findings_of
-from vllm_compat._scan.page import as_html
-from vllm_compat._scan.starter import starter_pack
-from vllm_compat._static import render
-from vllm_compat._static.snapshot import without_collection
+from vllm_compat._fix.starter import starter_pack
+from vllm_compat._fix.writing import write_whole
+from vllm_compat._report.escaping import plain
+from vllm_compat._report.formats import FORMATS
+from vllm_compat._upstream.release import open_shelf
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="SOURCE", help="the plugin: a folder, wheel, sdist or name==version")
-    add("--base", metavar="V", required=True, help="the vLLM that the plugin was written for")
     add(
         "--vllm",
         metavar="V",
         action="append",
-        help="a release, wheel or checkout to judge it on (repeats; default: the base)",
+        help="a release, wheel or checkout (repeats; default: latest, or the base if given)",
     )
-    add("--format", choices=[*output.FORMATS, "html", "json"], default="text")
+    add("--format", choices=list(FORMATS), default="text")
     add("--detail", action="store_true", help="list every finding, with upstream's diffs")
     add("--html", metavar="FILE", type=Path, help="also write a self-contained HTML report")
-    add("--strict", action="store_true", help="also exit with 1 for body and unknown")
+    add("--strict", action="store_true", help="also exit with 1 for body, unknown and on_base")
     add("--baseline", metavar="FILE", type=Path, help="fail only on findings not in this file")
     add("--write-baseline", metavar="FILE", type=Path, help="accept today's findings into a file")
     add("--emit-pack", metavar="FILE", type=Path, help="write starter Patch declarations")
-    add("--exclude", metavar="GLOB", action="append", default=[], help="skip files (repeats)")
-    add("--tests", action="store_true", help="also scan tests/ folders and conftest.py")
-    add_source_options(parser)
+    add_plugin_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     _check_paths(args)
     baseline = accepted.read_baseline(args.baseline) if args.baseline else None
-    is_path = os.path.exists(args.source)
-    if not is_path and (parse_version(args.source) or args.source in ("latest", "installed")):
-        raise CompatError("SOURCE is the plugin. Give its folder, wheel, sdist or name==version.")
-    (source,) = open_sources([os.path.join(".", args.source) if is_path else args.source], args)
-    base, *releases = open_sources([args.base, *(args.vllm or [args.base])], args)
-    with without_collection():
+    source = open_plugin(args.source, args)
+    subject = args.source if os.path.exists(args.source) else source.label
+    with open_shelf(SHELF_LIMIT) as shelf:
         plugin = read_plugin(source, args.exclude, tests=args.tests)
-        result = audit(args.source if is_path else source.label, plugin, base, releases)
-        findings = findings_of(result)
-        pack = starter_pack(result) if args.emit_pack else None
-        gc.freeze()  # Or the collector would now spend seconds on the syntax trees.
+        base, reason, releases = open_upgrade(source, args.vllm, args, shelf)
+        scan = Scan(plugin, base, releases)
+        audit = scan.audit(subject, strict=args.strict)
+        audit.base_reason = reason
+        pack = starter_pack(scan) if args.emit_pack else None
     for place, message in dict.fromkeys(plugin.gaps):
-        print(render.plain(f"warning: {place}: {message}"), file=sys.stderr)
+        print(plain(f"warning: {place}: {message}"), file=sys.stderr)
 
-    report = output.Report(result, findings, source.root, args.strict, args.detail)
-    accepted.accept_comments(plugin, findings)
+    accepted.accept_comments(plugin, audit.findings)
     if args.write_baseline:
-        baseline = accepted.baseline_of(findings)
+        baseline = accepted.baseline_of(audit.findings)
         _write(args.write_baseline, accepted.baseline_text(baseline))
     if baseline is not None:
-        report.fixed = accepted.accept_baseline(baseline, findings)
+        audit.fixed = accepted.accept_baseline(baseline, audit.findings)
+    mark_failures(audit)
     if pack:
         _write(args.emit_pack, pack)
     if args.html:
-        _write(args.html, as_html(report))
-    if args.json or args.format == "json":
-        print_json(output.as_json(report))
-    else:
-        print({**output.FORMATS, "html": as_html}[args.format](report))
-    return int(bool(report.failing))
+        _write(args.html, FORMATS["html"](audit, True))
+    print(FORMATS["json" if args.json else args.format](audit, args.detail))
+    return int(audit.fails)
 
 
 def _check_paths(args: argparse.Namespace) -> None:
@@ -92,13 +81,5 @@ def _check_paths(args: argparse.Namespace) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    if path.exists() and not path.is_file():  # Such as /dev/stdout, which must not be replaced.
-        path.write_text(text, encoding="utf-8")
-        return
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path.resolve())
-    finally:
-        draft.unlink(missing_ok=True)
-    print(render.plain(f"Wrote {path}"), file=sys.stderr)
+    write_whole(path, text.encode("utf-8", "backslashreplace"))
+    print(plain(f"Wrote {path}"), file=sys.stderr)

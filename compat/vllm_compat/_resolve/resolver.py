@@ -35,14 +35,9 @@ class Resolver:
         self._consulted.add(name)
         return self._find(name)
 
-    def trim(self, limit: int) -> None:
-        """Forget all that was parsed, once it is more than `limit` characters of source.
-
-        Definitions from before will not equal those from after.
-        """
-        if sum(module.parsed for module in self._modules.values() if module) > limit:
-            self._modules.clear()
-            self.classes = FactoryClasses(self.evaluate, self._follow)
+    def parsed(self) -> int:
+        """How many characters of source it holds the trees of."""
+        return sum(module.parsed for module in self._modules.values() if module)
 
     def _find(self, name: str) -> Module | None:
         if name not in self._modules:

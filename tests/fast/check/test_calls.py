@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vllm_compat._static.signatures import Shape, covers, refusal, signature_of
+from vllm_compat._upstream.signatures import CallShape, covers, refusal, signature_of
 
 IMPORT = "from vllm.m import f\n"
 
@@ -128,11 +128,11 @@ def around(function):
         ("from .new import around\n return around(original)", "ok"),
         ("from .new import around, narrow\n return around(narrow)", "signature"),
         ("import torch\n return torch.compile(original)", "unknown"),
-        ("if original: return lambda a: 0\n return lambda a, b: 0", "unknown"),
+        ("if os.environ: return lambda a: 0\n return lambda a, b: 0", "unknown"),
     ],
 )
 def test_what_a_factory_returns(bench, factory, expected):
-    text = f"import functools\n@patch.wrap('vllm.m:f')\ndef factory(original):\n {factory}"
+    text = f"import functools, os\n@patch.wrap('vllm.m:f')\ndef factory(original):\n {factory}"
     bench.pack(text, new=HELPERS)
     assert verdict(bench, m="def f(a, b): ...") == expected
 
@@ -176,5 +176,5 @@ def test_a_replacement_that_needs_no_search_takes_every_call(ours, theirs):
     if covers(ours, theirs):
         for count, size in itertools.product(range(5), range(4)):
             for keywords in itertools.combinations("abcz", size):
-                shape = Shape(count, keywords)
+                shape = CallShape(count, keywords)
                 assert refusal(theirs, shape) or not refusal(ours, shape), shape

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vllm_compat._static import render
+from vllm_compat._report import escaping as render
 
 AWKWARD = 'def f(): return "``` <b>|[/red] ##[error] 100%"'
 

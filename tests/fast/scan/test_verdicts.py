@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from scanning import NEW, report, write
+from scanning import NEW, report, run, write
 
 PRELUDE = "import functools, sys, torch, vllm\nfrom vllm import core, engine, ops, parsers\n"
 
@@ -60,7 +60,7 @@ def kinds(found):
         ("if hasattr(ops, 'dropped'):\n    ops.dropped = print", "no-op"),
         ("if getattr(ops, 'dropped', None) is not None:\n    ops.dropped = print", "no-op"),
         ("try:\n    import vllm.legacy\n    vllm.legacy.Runner = 1\nexcept: pass", "no-op"),
-        ("old = ops.dropped\nops.dropped = print", "crash"),
+        ("ops.dropped = functools.cache(ops.dropped)", "crash"),
         ("from unittest import mock\nmock.patch('vllm.ops.dropped').start()", "crash"),
         ("vllm.legacy.Runner.run = print", "crash"),
     ],
@@ -268,9 +268,24 @@ def test_two_sites_on_one_target_by_any_path():
     assert kinds(report(PRELUDE + code)) == []
 
 
-def test_a_misfit_that_the_base_has_too_is_noted_but_does_not_fail():
-    found = report(PRELUDE + "engine.same = lambda: 1")
-    assert (kinds(found), found.code) == (["misfit"], 0)
+def test_saving_a_lost_original_is_a_crash_of_its_own():
+    found = report(PRELUDE + "old = ops.dropped\nops.dropped = print")
+    assert [(f["kind"], f["contact"], f["line"]) for f in found.findings] == [
+        ("crash", "patch", 4),
+        ("crash", "attribute", 3),
+    ]
+    assert len({finding["change"] for finding in found.findings}) == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [("engine.same = lambda: 1", "misfit"), ("from vllm.ops import never", "crash")],
+)
+def test_what_the_base_had_too_fails_only_there_or_when_strict(code, kind):
+    found = report(PRELUDE + code)
+    assert (kinds(found), found.findings[0]["on_base"], found.code) == ([kind], True, 1)
+    upgrade = "plugin", "--base", "old", "--vllm", "new"
+    assert (run(*upgrade).code, run(*upgrade, "--strict").code) == (0, 1)
 
 
 def test_crashes_come_first_then_no_ops_then_copies_then_wrappers():

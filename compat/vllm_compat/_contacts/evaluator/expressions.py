@@ -1,0 +1,413 @@
+"""The values of expressions."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from vllm_compat._contacts.contact import Idiom
+from vllm_compat._contacts.evaluator import calls, objects, writes
+from vllm_compat._contacts.evaluator.frame import Frame
+from vllm_compat._contacts.evaluator.trace import TracedUse
+from vllm_compat._contacts.evaluator.values import (
+    NONE,
+    UNKNOWN,
+    Atom,
+    ClassValue,
+    Const,
+    FunctionValue,
+    Instance,
+    Method,
+    Modelled,
+    Ref,
+    Table,
+    Unknown,
+    Value,
+    View,
+    atoms_of,
+    const,
+    cover,
+    each,
+    fold,
+    handed_over,
+    is_dull,
+    join,
+    one,
+    only,
+    release_worlds,
+    sequence,
+    unknown_worlds,
+)
+from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, EVERYWHERE, in_vllm
+from vllm_compat._contacts.files import Place
+from vllm_compat._upstream.signatures import CallShape
+
+_Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
+_MAIN = const("__main__")
+_COMPARISONS: dict[type[ast.cmpop], Callable[[Any, Any], object]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda part, whole: part in whole,
+    ast.NotIn: lambda part, whole: part not in whole,
+}
+
+
+def watched(frame: Frame, node: ast.expr | None) -> tuple[Value, int]:
+    """The value, and the worlds in which it hangs on the release in an unknown way."""
+    program = frame.program
+    outer, program.undecided = program.undecided, 0
+    value = evaluate(frame, node)
+    undecided, program.undecided = program.undecided, outer
+    return value, undecided & frame.worlds & program.worlds.exact
+
+
+def evaluate(frame: Frame, node: ast.expr | None) -> Value:
+    value = _evaluate(frame, node)
+    if value is not UNKNOWN:
+        for atom, where in value:
+            if isinstance(atom, Unknown) and atom.is_undecided:
+                frame.program.undecided |= where
+            elif isinstance(atom, Const) and atom.from_release:
+                frame.program.release_reads += 1
+    return value
+
+
+def _note_lost_release(frame: Frame, operands: list[Value], unknown: int) -> None:
+    """Where the version went into a step, and nothing known came out."""
+    for operand in operands:
+        if operand is not UNKNOWN:
+            frame.program.undecided |= release_worlds(operand) & unknown
+
+
+def _evaluate(frame: Frame, node: ast.expr | None) -> Value:
+    match node:
+        case ast.Name(name):
+            return objects.load(frame, name)
+        case ast.Attribute(owner, name):
+            return frame.each(evaluate(frame, owner), lambda atom: _attribute(frame, atom, name))
+        case ast.Constant(value):
+            return const(value)
+        case ast.Call():
+            return _call(frame, node)
+        case ast.Subscript(owner, index):
+            whole, key = evaluate(frame, owner), evaluate(frame, index)
+            return each(whole, lambda atom: _subscript(frame, atom, key)) or UNKNOWN
+        case ast.BinOp(left, op, right):
+            operands = [evaluate(frame, left), evaluate(frame, right)]
+            result = combine(op, *operands)
+            _note_lost_release(frame, operands, unknown_worlds(result))
+            return result
+        case ast.Compare():
+            return _compare(frame, node)
+        case ast.Tuple(parts):
+            return _sequence(frame, parts, "tuple")
+        case ast.List(parts) | ast.Set(parts):
+            return _sequence(frame, parts, "list")
+        case ast.BoolOp(op, parts):
+            return _short_circuit(frame, parts, isinstance(op, ast.And))
+        case ast.UnaryOp(ast.Not(), operand):
+            true, false = objects.truth(frame, evaluate(frame, operand))
+            return objects.either(false, true)
+        case ast.UnaryOp(ast.USub(), operand):
+            return fold(operator.neg, evaluate(frame, operand))
+        case ast.IfExp(test, body, orelse):
+            return _conditional(frame, test, body, orelse)
+        case ast.JoinedStr(parts):
+            values = [evaluate(frame, getattr(p, "value", p) if _is_hole(p) else p) for p in parts]
+            return fold(lambda *texts: "".join(map(str, texts)), *values)
+        case ast.Slice(lower, upper, None):
+            return fold(slice, evaluate(frame, lower), evaluate(frame, upper))
+        case ast.Dict():
+            return _dict(frame, node)
+        case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
+            sources = evaluate(frame, node.generators[0].iter)
+            return each(sources, lambda source: _comprehension(frame, node, source))
+        case ast.Lambda():
+            return one(frame.program.define(frame, node))
+        case ast.NamedExpr(target, source):
+            frame.bind(target.id, result := evaluate(frame, source))
+            return result
+        case ast.Await(source):
+            return evaluate(frame, source)
+        case ast.Yield(source):
+            frame.yields.append(
+                only(_entry(frame, source or node), frame.worlds) if source else NONE
+            )
+        case ast.YieldFrom(source):
+            frame.yields += objects.elements(frame, evaluate(frame, source))[0]
+        case None:
+            return NONE
+    return UNKNOWN
+
+
+def _is_hole(node: ast.expr) -> bool:
+    return isinstance(node, ast.FormattedValue) and node.conversion == -1 and not node.format_spec
+
+
+def _within(frame: Frame, worlds: int, node: ast.expr, undecided: int = 0) -> Value:
+    """Evaluate one side of an expression, which runs only in these worlds."""
+    before, undecided_before = frame.worlds, frame.undecided
+    frame.worlds &= worlds
+    frame.undecided |= undecided
+    frame.visit(node)
+    value = evaluate(frame, node) if frame.worlds else ()
+    frame.worlds |= before & ~worlds
+    frame.undecided = undecided_before
+    return only(value, worlds)
+
+
+def sides(frame: Frame, test: ast.expr) -> tuple[int, int, int]:
+    """Where a test may be true, where false, and where the release decides in an unknown way."""
+    value, undecided = watched(frame, test)
+    true, false = objects.truth(frame, value)
+    return true, false, undecided & true & false
+
+
+def _conditional(frame: Frame, test: ast.expr, body: ast.expr, orelse: ast.expr) -> Value:
+    true, false, undecided = sides(frame, test)
+    frame.program.undecided |= undecided
+    results = _within(frame, true, body, undecided), _within(frame, false, orelse, undecided)
+    return join(*results) or UNKNOWN
+
+
+def _short_circuit(frame: Frame, parts: list[ast.expr], is_and: bool) -> Value:
+    program = frame.program
+    outer, program.undecided = program.undecided, 0
+    results, going = [], EVERYWHERE
+    for part in parts[:-1]:
+        value = _within(frame, going, part, program.undecided)
+        true, false = objects.truth(frame, value)
+        if is_and:
+            results.append(only(const(False), false & going))
+        else:
+            kept = tuple(p for p in value if not isinstance(p[0], Const) or p[0].value)
+            results.append(only(kept, true))
+        going &= true if is_and else false
+    results.append(_within(frame, going, parts[-1], program.undecided))
+    program.undecided |= outer
+    return join(*results) or UNKNOWN
+
+
+def _attribute(frame: Frame, atom: Atom, name: str) -> Value:
+    if isinstance(atom, Ref) and in_vllm(atom.dotted):
+        objects.read(frame, f"{atom.dotted}.{name}")
+    if isinstance(atom, Instance) and atom.cls and name not in atom.members:
+        for getter in atoms_of(atom.cls.lookup(name) or ()):
+            if isinstance(getter, FunctionValue) and getter.kind == "property":
+                return calls.call(frame, one(getter), [one(atom)], {})
+    return objects.attribute(frame, atom, name) or UNKNOWN
+
+
+def _subscript(frame: Frame, atom: Atom, key: Value) -> Value:
+    if isinstance(atom, ClassValue):
+        if hook := atom.lookup("__class_getitem__"):
+            return calls.call(frame, hook, [one(atom), key], {})
+        subscripts = {"__args__": sequence([key]), "__origin__": one(atom)}
+        return one(ClassValue(atom.name, [one(atom)], subscripts, frame))
+    return each(key, lambda index: objects.item(frame, atom, index))
+
+
+def combine(op: ast.operator, left: Value, right: Value) -> Value:
+    def step(a: Atom, b: Atom) -> Value:
+        if isinstance(a, Table) and isinstance(b, Table) and isinstance(op, ast.Add | ast.BitOr):
+            if a.entries and is_dull(one(a)) and is_dull(one(b)):
+                return one(Table(a.kind, [], open=True))
+            table = Table(a.kind, [], a.open or b.open)
+            for entry in (*a.entries, *b.entries):
+                table.add(*entry)
+            return one(table)
+        if isinstance(a, Const) and isinstance(a.value, Modelled) and isinstance(b, Const):
+            return a.value.combine(op, b)
+        if isinstance(a, Const) and isinstance(a.value, str):
+            if isinstance(op, ast.Add):
+                return fold(operator.add, one(a), one(b))
+            if isinstance(op, ast.Mod) and not re.search("%[^s]", a.value):
+                return fold(operator.mod, one(a), one(b))
+        elif isinstance(a, Const) and type(a.value) is int and isinstance(op, ast.Add | ast.Sub):
+            return fold(operator.add if isinstance(op, ast.Add) else operator.sub, one(a), one(b))
+        return UNKNOWN
+
+    return UNKNOWN if left is UNKNOWN else each(left, lambda a: each(right, lambda b: step(a, b)))
+
+
+def _compare(frame: Frame, node: ast.Compare) -> Value:
+    values = [evaluate(frame, part) for part in (node.left, *node.comparators)]
+    if values[0] == UNKNOWN:
+        _note_expected(frame, node.left, values[1])
+    true, false = EVERYWHERE, 0
+    for op, left, right in zip(node.ops, values, values[1:], strict=False):
+        if left is UNKNOWN or right is UNKNOWN or right == _MAIN:
+            false = EVERYWHERE
+            continue
+        if isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
+            _note_identity(frame, left, right)
+        if isinstance(op, ast.Is | ast.IsNot):
+            same = objects.truth(frame, _identical(frame, left, right))
+            may, may_not = same if isinstance(op, ast.Is) else reversed(same)
+        else:
+            may, may_not = objects.truth(frame, fold(_COMPARISONS[type(op)], left, right))
+        true, false = true & may, false | may_not
+    _note_lost_release(frame, values, true & false)
+    for atom, where in values[-1]:
+        if isinstance(atom, View) and isinstance(atom.owner, Ref) and in_vllm(atom.owner.dotted):
+            frame.program.undecided |= where  # A feature test, as in "x" in vars(Config).
+    return objects.either(true, false)
+
+
+def _note_expected(frame: Frame, variable: ast.expr, among: Value) -> None:
+    if isinstance(variable, ast.Name) and frame.caller is None:
+        for atom in atoms_of(among):
+            keys = [e.key or e.value for e in atom.entries] if isinstance(atom, Table) else [among]
+            for key in (key[0][0] for key in keys if key):
+                if isinstance(key, Const) and str(key.value).startswith("vllm."):
+                    frame.expected.setdefault(variable.id, []).append(key)
+
+
+def _identical(frame: Frame, left: Value, right: Value) -> Value:
+    def step(atom: Atom) -> Value:
+        if isinstance(atom, Const):
+            return const(atom.value is None)
+        return objects.either(~objects.solid(frame, atom), EVERYWHERE)
+
+    return each(left, step) if right == NONE else UNKNOWN
+
+
+def _note_identity(frame: Frame, left: Value, right: Value) -> None:
+    """In a loop over all modules, ``module.name is original`` says which symbol is the target."""
+    atoms = [*atoms_of(left), *atoms_of(right)]
+    for name in (a.attribute for a in atoms if isinstance(a, Unknown) and a.attribute):
+        for original in (a for a in atoms if isinstance(a, Ref)):
+            frame.program.trace.swept[frame.unit, name] = original
+
+
+def _entry(frame: Frame, node: ast.expr) -> Value:
+    return handed_over(evaluate(frame, node), Place(frame.file.path, node.lineno))
+
+
+def _sequence(frame: Frame, parts: list[ast.expr], kind: Literal["tuple", "list"]) -> Value:
+    table = Table(kind, [])
+    for part in parts:
+        if isinstance(part, ast.Starred):
+            values, sure = objects.elements(frame, evaluate(frame, part.value))
+            table.open |= not sure
+        else:
+            values = [_entry(frame, part)]
+        for value in values:
+            table.add(None, value)
+    return one(table)
+
+
+def _dict(frame: Frame, node: ast.Dict) -> Value:
+    table = Table("dict", [])
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is not None:
+            table.add(_entry(frame, key), _entry(frame, value))
+            continue
+        for atom in atoms_of(evaluate(frame, value)):
+            other = objects.table_of(frame, atom)
+            table.open |= other is None or other.open
+            for entry in other.entries if other else ():
+                table.add(*entry)
+    return one(table)
+
+
+def _comprehension(frame: Frame, node: _Comprehension, source: Atom) -> Value:
+    table = Table("dict" if isinstance(node, ast.DictComp) else "list", [])
+
+    def loop(clauses: Sequence[ast.comprehension], over: Value) -> None:
+        values, sure = objects.elements(frame, over)
+        table.open |= not sure
+        worlds = frame.worlds
+        for value in values:
+            frame.program.spend()
+            frame.worlds = worlds & cover(value)
+            assign(frame, clauses[0].target, value)
+            for test in clauses[0].ifs:
+                true, false = objects.truth(frame, evaluate(frame, test))
+                table.open |= bool(true & false & frame.worlds)
+                frame.worlds &= true
+            if frame.worlds and len(clauses) > 1:
+                loop(clauses[1:], evaluate(frame, clauses[1].iter))
+            elif frame.worlds and isinstance(node, ast.DictComp):
+                table.add(_within(frame, frame.worlds, node.key), evaluate(frame, node.value))
+            elif frame.worlds and not isinstance(node, ast.DictComp):
+                table.add(None, _within(frame, frame.worlds, node.elt))
+
+    start = frame.state()
+    frame.branch(start, start.worlds)
+    loop(node.generators, one(source))
+    frame.names, frame.worlds = start
+    return one(table)
+
+
+def _call(frame: Frame, node: ast.Call) -> Value:
+    callee = evaluate(frame, node.func)
+    args: list[Value] = []
+    for arg in node.args:
+        if isinstance(arg, ast.Starred):
+            args += objects.elements(frame, evaluate(frame, arg.value))[0]
+        else:
+            args.append(evaluate(frame, arg))
+    keywords: dict[str, Value] = {}
+    for keyword in node.keywords:
+        value = evaluate(frame, keyword.value)
+        if keyword.arg:
+            keywords[keyword.arg] = value
+        else:
+            keywords |= calls.unpacked(frame, value)
+    if args[:1] == [UNKNOWN] and callee and isinstance(method := callee[0][0], Method):
+        _note_expected(frame, node.args[0], one(method.receiver))
+    line, frame.line = frame.line, node.lineno
+    _note_call(frame, node, callee)
+    result = calls.call(frame, callee, args, keywords, node)
+    _note_lost_release(frame, [callee, *args, *keywords.values()], unknown_worlds(result))
+    frame.line = line
+    return result
+
+
+def _note_call(frame: Frame, node: ast.Call, callee: Value) -> None:
+    """A call that is spelled with a name of vLLM's. A variable could hold any of several."""
+    for atom, where in callee:
+        if not (isinstance(atom, Ref) and in_vllm(atom.dotted)):
+            continue
+        is_caught = any(handler.calls for handler in frame.handlers)
+        is_sole = not any(other != atom and there & where & ~ELSEWHERE for other, there in callee)
+        if is_sole and not is_caught:
+            use = TracedUse(frame.place, atom.dotted, frame.unit, CallShape.of(node))
+            worlds = frame.program.worlds.marked(frame.worlds & where, frame.undecided)
+            frame.program.trace.uses[use] |= worlds
+
+
+def assign(frame: Frame, target: ast.expr, value: Value) -> None:
+    match target:
+        case ast.Name(name):
+            frame.bind(name, value)
+        case ast.Attribute(owner, name):
+            writes.set_attribute(
+                frame, evaluate(frame, owner), const(name), value, Idiom.ASSIGN, target
+            )
+        case ast.Subscript(owner, index):
+            writes.set_item(frame, evaluate(frame, owner), evaluate(frame, index), value, target)
+        case ast.Tuple(parts) | ast.List(parts):
+            stars = [i for i, part in enumerate(parts) if isinstance(part, ast.Starred)]
+            for i, part in enumerate(parts):
+                if isinstance(part, ast.Starred):
+                    rest = Const(slice(i, i + 1 - len(parts) or None))
+                    assign(frame, part.value, _part(frame, value, rest))
+                else:
+                    position = i - len(parts) if stars and i > stars[0] else i
+                    assign(frame, part, _part(frame, value, Const(position)))
+
+
+def _part(frame: Frame, value: Value, index: Const) -> Value:
+    def step(atom: Atom) -> Value:
+        return objects.item(frame, objects.table_of(frame, atom) or atom, index)
+
+    return each(value, step) or UNKNOWN

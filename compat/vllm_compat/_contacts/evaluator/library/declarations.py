@@ -1,0 +1,187 @@
+"""vllm-compat's own `Patch`, read as a declaration: its code runs only within its ranges."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from vllm_compat._contacts.contact import Idiom
+from vllm_compat._contacts.evaluator import objects, writes
+from vllm_compat._contacts.evaluator.frame import Frame
+from vllm_compat._contacts.evaluator.library.model import LibraryCall, Model, models
+from vllm_compat._contacts.evaluator.trace import TracedCondition
+from vllm_compat._contacts.evaluator.values import (
+    NONE,
+    UNKNOWN,
+    Atom,
+    ClassValue,
+    Const,
+    FunctionValue,
+    Method,
+    Modelled,
+    Ref,
+    Value,
+    atoms_of,
+    const,
+    fold,
+    one,
+    text_of,
+)
+from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, both, in_vllm
+from vllm_compat._declare import conditions
+from vllm_compat._declare.conditions import Condition
+from vllm_compat._declare.target import Target
+from vllm_compat._declare.versions import VLLM, Range, canonical
+from vllm_compat._errors import DeclarationError
+from vllm_compat._upstream.symbols import ConditionFacts
+
+
+@dataclass(frozen=True)
+class _HeldCondition(Modelled):
+    condition: Condition
+
+    def combine(self, operator: ast.operator, other: Const) -> Value:
+        if not isinstance(other.value, _HeldCondition):
+            return UNKNOWN
+        ours, theirs = self.condition, other.value.condition
+        return const(
+            _HeldCondition(ours | theirs if isinstance(operator, ast.BitOr) else ours & theirs)
+        )
+
+
+def _condition(make: Callable[..., Condition]) -> Model:
+    def model(c: LibraryCall) -> Value:
+        def build(*given: object) -> _HeldCondition:
+            keywords = dict(zip(c.keywords, given[len(c.args) :], strict=True))
+            return _HeldCondition(make(*given[: len(c.args)], **keywords))
+
+        return fold(build, *c.args, *c.keywords.values())
+
+    return model
+
+
+for _name in ("exists", "has_parameter", "missing", "released", "source_contains", "source_lacks"):
+    models(f"vllm_compat.{_name}")(_condition(getattr(conditions, _name)))
+
+
+def _text(value: Value) -> str | None:
+    return text_of(value[0][0]) if len(value) == 1 else None
+
+
+@models("vllm_compat.Patch")
+def _patch(c: LibraryCall) -> Value:
+    package = canonical(_text(c.keywords.get("package", const(VLLM))) or "?")
+    patch = _DeclaredPatch(package, c.frame.program.worlds.all)
+    for atom in atoms_of(c.keywords.get("remove_when", ())):
+        if isinstance(atom, Const) and isinstance(atom.value, _HeldCondition):
+            condition, program = atom.value.condition, c.frame.program
+            patch_id = _text(c.arg(0, "id")) or "?"
+            program.trace.conditions.append(
+                TracedCondition(c.frame.place, patch_id, condition, package)
+            )
+            for index, release in enumerate(program.worlds.releases):
+                if condition.holds(ConditionFacts(release), package):
+                    patch.needed &= ~both(index)
+    patch.attach(c.frame, c.keywords.get("when", ()))
+    return const(patch)
+
+
+@dataclass(eq=False)
+class _DeclaredPatch(Modelled):
+    package: str
+    #: The worlds in which it is not obsolete.
+    needed: int
+    #: The worlds that its ranges have covered so far.
+    selected: int = ELSEWHERE
+    #: Its gate and its probe, which run wherever one of its variants does.
+    attached: list[Value] = field(default_factory=list)
+
+    def call(self, name: str, c: LibraryCall) -> Value:
+        if name == "probe":
+            self.attach(c.frame, c.arg(0, "function"))
+            return c.arg(0, "function")
+        if name == "wrap":
+            return one(Method(Const(_PendingWrap(self, c)), "__call__"))
+        if name in ("replace", "add"):
+            self.declare(c, Idiom(name), c.arg(1, "replacement", c.keywords.get("value", UNKNOWN)))
+        elif name == "replace_kernel":
+            hand_over(c.frame, c.arg(1, "function"), self.select(c))
+        return NONE
+
+    def attach(self, frame: Frame, code: Value) -> None:
+        self.attached.append(code)
+        hand_over(frame, code, self.selected)
+
+    def select(self, c: LibraryCall) -> int:
+        """The worlds in which the variant that this call declares is applied."""
+        package = _text(c.keywords.get("package", ())) or self.package
+        worlds = ELSEWHERE
+        for index, release in enumerate(c.frame.program.worlds.releases):
+            version = release.version_of(canonical(package))
+            try:
+                versions = Range(_text(c.keywords.get("versions", ())) or "")
+            except DeclarationError:
+                versions = Range()
+            is_given = version is not None or package == VLLM
+            if is_given and (version is None or version in versions):
+                worlds |= both(index)
+        worlds &= self.needed
+        self.selected |= worlds
+        for code in self.attached:
+            hand_over(c.frame, code, worlds)
+        return worlds
+
+    def declare(self, c: LibraryCall, idiom: Idiom, code: Value) -> None:
+        frame, worlds = c.frame, self.select(c)
+        code = hand_over(frame, code, worlds)
+        before, frame.worlds = frame.worlds, frame.worlds & worlds
+        for atom in atoms_of(c.arg(0, "target")):
+            dotted = (text_of(atom) or "").replace(":", ".")
+            owner, _, name = dotted.rpartition(".")
+            if owner:
+                value = wrapped(frame, code, dotted) if idiom is Idiom.WRAP else code
+                writes.set_attribute(frame, one(Ref(owner)), const(name), value, idiom, c.node)
+        frame.worlds = before
+
+
+@dataclass(eq=False)
+class _PendingWrap(Modelled):
+    patch: _DeclaredPatch
+    declaration: LibraryCall
+
+    def call(self, name: str, c: LibraryCall) -> Value:
+        self.patch.declare(self.declaration, Idiom.WRAP, c.arg(0))
+        return c.arg(0)
+
+
+def wrapped(frame: Frame, factory: Value, dotted: str) -> Value:
+    """What a wrap's factory makes of the original."""
+    return frame.program.call(frame, factory, [one(Ref(dotted))])
+
+
+def hand_over(frame: Frame, code: Value, worlds: int) -> Value:
+    """Give the runtime a function or class, or its name, to use in these worlds."""
+    before, frame.worlds = frame.worlds, frame.worlds & worlds
+    module, _, path = (_text(code) or "").partition(":")
+    if path:
+        code = imported(frame, Target(module, tuple(path.split("."))))
+    for atom in atoms_of(code):
+        for node in _functions_of(atom):
+            frame.program.trace.declared[node] |= frame.marked
+    frame.worlds = before
+    return code
+
+
+def _functions_of(atom: Atom) -> list[ast.AST]:
+    if isinstance(atom, ClassValue):
+        members = (member for value in atom.members.values() for member in atoms_of(value))
+        return [member.node for member in members if isinstance(member, FunctionValue)]
+    return [atom.node] if isinstance(atom, FunctionValue) else []
+
+
+def imported(frame: Frame, target: Target) -> Value:
+    """The value of ``module:name``, which the runtime imports when the patch applies."""
+    if not in_vllm(target.module):
+        frame.program.note_import(frame, target.module)
+    return objects.below(frame, objects.module_named(frame, Const(target.module)), target.path)

@@ -1,0 +1,1 @@
+"""All that writes to a user's code, pack or lock."""

@@ -1,0 +1,1 @@
+"""Writing an audit out, one format to a file. Both commands share all of them."""

@@ -1,0 +1,27 @@
+"""A read of ``module.name`` or ``Class.name``, where the owner is there and the name is not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from vllm_compat._contacts.contact import ReadContact
+from vllm_compat._rules._absence import absence
+from vllm_compat._rules._case import Case, rule
+from vllm_compat._rules._finding import Finding, Verdict
+from vllm_compat._upstream.symbols import symbol
+
+
+@rule(ReadContact)
+def judge(case: Case[ReadContact]) -> Iterator[Finding]:
+    target = case.target
+    if (
+        not symbol(case.release, target).is_gone
+        or not symbol(case.release, target.owner).is_defined
+    ):
+        return
+    why, moved, change = absence(case, target)
+    step = f"Use {moved}." if moved else "Find its successor, or guard the use."
+    detail = f"reading it raises AttributeError: {why}"
+    yield case.finding(
+        Verdict.MISSING, detail, step, moved_to=moved, change=change, cause="missing", order=4
+    )

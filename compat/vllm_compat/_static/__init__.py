@@ -1,1 +1,0 @@
-"""Tools that read source and never run it. The runtime does not import them."""

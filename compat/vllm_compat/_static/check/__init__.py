@@ -1,1 +1,0 @@
-"""Judging declared patches against releases, and locking them."""

@@ -1,0 +1,1 @@
+"""Facts about releases, read from their source and cached. No verdicts, and nothing is run."""

@@ -1,0 +1,90 @@
+from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
+
+F, WIDER = "def f(a): ...", "def f(a, b): ..."
+CALL = "import vllm.m\ndef new(*args, **kwargs):\n    vllm.m.f(1)  # here"
+QUIET = CALL.removesuffix("  # here")
+
+
+def calling(call):
+    return f"from vllm.m import *\ndef new(*args, **kwargs):\n    {call}"
+
+
+CASES = [
+    Upgrade(
+        "a new required argument",
+        F,
+        WIDER,
+        CALL,
+        "signature",
+        finding={
+            "contact": "call",
+            "change": "vllm.m:f gained `b`",
+            "detail": "missing a required argument: 'b' (upstream takes (a, b))",
+            "on_base": False,
+        },
+    ),
+    Upgrade("a new optional argument", F, "def f(a, b=0): ...", QUIET, "ok"),
+    Upgrade("it never fitted", WIDER, WIDER, QUIET, "signature", finding={"on_base": True}),
+    Upgrade("the rest is unpacked", F, WIDER, calling("f(1, *args)"), "ok"),
+    Upgrade(
+        "a keyword that was dropped",
+        "def f(a, c=0): ...",
+        F,
+        calling("f(1, c=2, **kwargs)  # here"),
+        "signature",
+        finding={"change": "vllm.m:f lost `c`"},
+    ),
+    Upgrade(
+        "a default that was dropped",
+        "def f(a, b=0): ...",
+        WIDER,
+        CALL,
+        "signature",
+        finding={"change": "vllm.m:f now requires `b`"},
+    ),
+    Upgrade(
+        "a constructor",
+        "class f:\n def __init__(self, a): ...",
+        "class f:\n def __init__(self, a, b): ...",
+        CALL,
+        "signature",
+        finding={"change": "vllm.m:f.__init__ gained `b`"},
+    ),
+    Upgrade(
+        "a dataclass",
+        "@dataclass\nclass f:\n a: int",
+        "@dataclass\nclass f:\n a: int\n b: int",
+        CALL,
+        "signature",
+    ),
+    Upgrade(
+        "a classmethod",
+        "class C:\n @classmethod\n def f(cls, a): ...",
+        "class C:\n @classmethod\n def f(cls, a, b): ...",
+        calling("C.f(1)  # here"),
+        "signature",
+    ),
+    Upgrade(
+        "a method that is given self",
+        "class C:\n def f(self, a): ...",
+        "class C:\n def f(self, a, b=0): ...",
+        calling("C.f(args[0], 1)"),
+        "ok",
+    ),
+    Upgrade("a decorator that supplies it", f"@inject\n{WIDER}", f"@inject\n{WIDER}", QUIET, "ok"),
+    Upgrade("one definition takes it", F, f"if CUDA:\n {WIDER}\nelse:\n {F}", QUIET, "ok"),
+    Upgrade(
+        "the error is caught",
+        F,
+        WIDER,
+        calling("try: f(1)\n    except TypeError: pass"),
+        "ok",
+    ),
+    Upgrade(
+        "the signature is tested",
+        F,
+        WIDER,
+        "import inspect\n" + calling("f(1, 2) if 'b' in inspect.signature(f).parameters else f(1)"),
+        "ok",
+    ),
+]
