@@ -136,6 +136,5 @@ def test_check_and_scan_agree(case):
     marked = {number for number, line in enumerate(lines, 1) if line.endswith("# here")}
     if marked:
         failing = [finding for finding in scan.findings if finding["fails"]]
-        assert {(Path(f["file"]).name, f["line"]) for f in failing} == {
-            ("new.py", n) for n in marked
-        }
+        places = {(Path(finding["file"]).name, finding["line"]) for finding in failing}
+        assert places == {("new.py", number) for number in marked}

@@ -7,6 +7,7 @@ import hashlib
 import os
 import sys
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 
 import msgspec
@@ -20,11 +21,13 @@ _SUFFIX = ".facts"
 
 
 @cache
-def tool_digest() -> str:
-    """Of our own source, as a checkout's version number does not change with its code."""
-    digest = hashlib.sha256(repr(sys.version_info[:2]).encode())  # The parser's version.
-    for file in sorted(Path(__file__).parents[1].rglob("[!.]*.py")):
-        digest.update(file.read_bytes())
+def source_digest(*packages: str) -> str:
+    """Of our own code in these packages, as a checkout's version does not change with it."""
+    versions = metadata.version("vllm-compat"), sys.version_info[:2]
+    digest = hashlib.sha256(repr(versions).encode())
+    for package in packages:
+        for file in sorted((Path(__file__).parents[1] / package).rglob("[!.]*.py")):
+            digest.update(file.read_bytes())
     return digest.hexdigest()
 
 
@@ -32,7 +35,8 @@ class Answers:
     """A line with a checksum, then a JSON object from each question to its answer."""
 
     def __init__(self, key: str) -> None:
-        self._name = hashlib.sha256(f"{key} {tool_digest()}".encode()).hexdigest()[:32]
+        ours = source_digest("_resolve", "_upstream")
+        self._name = hashlib.sha256(f"{key} {ours}".encode()).hexdigest()[:32]
         self._path = answers_folder() / f"{self._name}{_SUFFIX}"
         self._known = self._read()
         self._has_news = False

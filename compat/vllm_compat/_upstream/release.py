@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from vllm_compat._fetch import Source
 from vllm_compat._resolve.modules import find_in
-from vllm_compat._upstream.answers import Answers
+from vllm_compat._upstream.answers import Answers, source_digest
 from vllm_compat._upstream.index import SourceIndex, version_of
 
 P = ParamSpec("P")
@@ -151,8 +151,13 @@ def fact(ask: Callable[Concatenate[Release, P], T]) -> Callable[Concatenate[Rele
     def decoder() -> msgspec.json.Decoder[Any]:
         return msgspec.json.Decoder(get_type_hints(ask)["return"])
 
+    def code() -> str:
+        """For a fact that is defined above this package, whose own code keys the whole file."""
+        package = ask.__module__.split(".")[1]
+        return "" if package == "_upstream" else source_digest(package)
+
     def look_up(release: Release, *args: Any) -> Any:
-        question = hashlib.blake2b(ascii((name, args)).encode(), digest_size=12).hexdigest()
+        question = hashlib.blake2b(ascii((name, code(), args)).encode(), digest_size=12).hexdigest()
         stored = release.answers.get(question)
         if stored is not None:
             try:
