@@ -6,14 +6,17 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from vllm_compat import _settings
 from vllm_compat._declare.gates import is_importing
 from vllm_compat._declare.sources import SourceChange
-from vllm_compat._resolve.edits import Rewritten, module_of
 from vllm_compat._runtime.entry import PatchRecord
 from vllm_compat._runtime.loader import Edition, Unswappable, editions, running, spec_in_use
 from vllm_compat._select.selection import ALREADY_THERE, Environment
+
+if TYPE_CHECKING:
+    from vllm_compat._resolve.edits import Rewritten
 
 Changes = Mapping[str, Sequence[SourceChange]]
 _AS_THE_PARENT = "inherited"
@@ -59,11 +62,14 @@ class Editor:
     def _try_sync(self) -> bool:
         entries = {name: entry for name, entry in self.entries.items() if entry.is_editing}
         due = {name: e.selection.edits for name, e in entries.items() if not e.awaits_gate}
+        undecided = {m for e in entries.values() if e.awaits_gate for m in e.selection.modules}
+        if not (due or editions.files):
+            editions.want({}, undecided)
+            return True
         changes = {**self._lasting(due), **due}
         plan = self._subject.rewrite(changes)
         if not self._judge(plan, due):
             return False
-        undecided = {m for e in entries.values() if e.awaits_gate for m in e.selection.modules}
         editions.want(_editions(plan, changes), undecided)
         names = dict.fromkeys([*editions.wanted, *editions.files])
         loaded = [name for name in names if name in sys.modules or spec_in_use(name)]
@@ -138,9 +144,9 @@ class Editor:
         outcome = plan.outcomes[name]
         entry.edited_functions = outcome.functions
         states = {}
-        for path in outcome.files:
-            module, edition = module_of(path), running(module_of(path))
-            if path in plan.files and plan.files[path].after is not None:
+        for file in filter(None, map(plan.files.get, outcome.files)):
+            module, edition = file.module, running(file.module)
+            if file.after is not None:
                 is_edited = edition is not None and name in edition.patches
                 states[module] = is_edited and not is_importing(module)
             for caution in cautions.get(module, ()):

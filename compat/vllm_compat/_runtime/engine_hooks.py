@@ -167,6 +167,16 @@ def _with_our_metrics(original: AnyCallable) -> AnyCallable:
     return get_prometheus_registry
 
 
+@metrics.wrap("prometheus_client.multiprocess:MultiProcessCollector.collect", versions=">=0.11")
+def _also_with_several_api_servers(original: AnyCallable) -> AnyCallable:
+    def collect(*args: Any, **kwargs: Any) -> Any:
+        from vllm_compat._runtime.metrics import collector
+
+        return [*original(*args, **kwargs), *collector.collect()]
+
+    return collect
+
+
 @checkpoint.wrap("vllm.plugins:load_general_plugins")
 def _also_when_forked(original: AnyCallable) -> AnyCallable:
     # vLLM calls plugins once, and a forked child inherits the flag that says so.

@@ -13,14 +13,16 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vllm_compat._declare.gates import is_importing, spec_of
 from vllm_compat._declare.sources import SourceChange
 from vllm_compat._resolve.bytecode import compile_cached, compile_text
-from vllm_compat._resolve.edits import EditedFile
 from vllm_compat._runtime import shown_source
 from vllm_compat._runtime.building import Refusal
+
+if TYPE_CHECKING:
+    from vllm_compat._resolve.edits import EditedFile
 
 
 class Edition(NamedTuple):

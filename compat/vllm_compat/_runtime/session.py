@@ -46,8 +46,8 @@ class Session:
         self.vllm: str | None = None
         try:
             self.vllm = self.subject.found(VLLM).version
-            packs = self._load_packs()
-            self.entries = [PatchRecord(selection) for selection in select(packs, self.subject)]
+            selections = select(self._load_packs(), self.subject, lazily=True)
+            self.entries = [PatchRecord(selection) for selection in selections]
             hooks = engine_hooks.entries(self.subject, self.entries)
         except CompatError as error:
             self.broken["settings"] = error

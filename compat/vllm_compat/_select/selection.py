@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -314,12 +315,33 @@ def _with_conflicts(selections: list[Selection]) -> list[Selection]:
     return selections
 
 
-def _with_edits_matched(selections: list[Selection], subject: Environment) -> list[Selection]:
+def _plain_homes(edits: Sequence[SourceChange], code: Codebase) -> tuple[str, ...]:
+    """The modules that some edits change, where that is plain without matching them."""
+    homes = []
+    for edit in edits:
+        module = None if isinstance(edit, Diff) else code.module(edit.target.module)
+        if module is None or isinstance(edit, Diff):
+            return ()
+        defined = "".join(f"(class|def) {name}\\b" for name in edit.target.path[:1])
+        if not re.search(f"\n{defined}", f"\n{module.text}"):
+            return ()
+        homes.append(module.name)
+    return tuple(dict.fromkeys(homes))
+
+
+def _with_edits_matched(
+    selections: list[Selection], subject: Environment, lazily: bool
+) -> list[Selection]:
     """Match the ungated patches' edits together. A gated one meets the others if its gate opens."""
     editing = {}
     for index, selection in enumerate(selections):
         is_at_hand = all(subject.can_read(_package_of(edit)) for edit in selection.edits)
-        if selection.state == "selected" and selection.edits and is_at_hand:
+        if selection.state != "selected" or not selection.edits or not is_at_hand:
+            continue
+        can_wait = lazily and selection.gate is not None
+        if can_wait and (homes := _plain_homes(selection.edits, subject.code)):
+            selections[index] = replace(selection, modules=homes)
+        else:
             editing[index] = selection
     if not editing:
         return selections
@@ -344,7 +366,8 @@ def _with_edits_matched(selections: list[Selection], subject: Environment) -> li
     return selections
 
 
-def select(packs: Sequence[Pack], subject: Environment) -> list[Selection]:
+def select(packs: Sequence[Pack], subject: Environment, *, lazily: bool = False) -> list[Selection]:
+    """`lazily` leaves a gated edit to be matched once its gate opens, so that it costs nothing."""
     selections = []
     for pack in packs:
         try:
@@ -356,4 +379,4 @@ def select(packs: Sequence[Pack], subject: Environment) -> list[Selection]:
                 selections.append(_disabled(patch, pack) or refused)
             continue
         selections += [_disabled(p, pack) or selector.select(p) for p in pack.patches]
-    return _with_edits_matched(_with_conflicts(selections), subject)
+    return _with_edits_matched(_with_conflicts(selections), subject, lazily)

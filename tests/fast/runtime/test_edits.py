@@ -273,14 +273,14 @@ def test_a_required_edit_under_a_replacement_fails(box):
         start(box, pack)
 
 
-def test_with_no_edit_nothing_of_this_is_loaded(box):
+def test_with_no_edit_in_force_the_matcher_is_not_loaded(box):
     box.write(a=A)
     box.pack("patch('w').wrap('a:f')(lambda original: original)")
-    box.set(DISABLE="pack:builtin")
+    box.pack("patch('off', when=lambda: False).edit('a:f', old='10', new='11')", "gated")
     done = box.run("import sys, vllm_compat.auto, a; print(*sys.modules)")
     loaded = {name.rpartition(".")[2] for name in done.stdout.split()}
     assert "registry" in loaded
-    assert not loaded & {"edits", "editing", "hotswap", "shown_source", "unidiff"}
+    assert not loaded & {"edits", "hotswap", "unidiff"}
 
 
 CORE = "import vllm\n\nLIMIT = 1\n\n\ndef f():\n    return 'old'\n"
