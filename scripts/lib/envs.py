@@ -21,6 +21,8 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 _TOOLS = ("uv>=0.10", "packaging>=23", "PyYAML>=6")
+#: After a release, names an environment that has that vLLM and no Triton.
+NO_TRITON = "-no-triton"
 _READ_MATRIX = """
 import dataclasses, json, sys
 from vllm_compat._select.matrix import CompatError, load_matrix
@@ -106,14 +108,18 @@ def _recipe(name: str) -> tuple[str, list[list[str]]]:
         return sys.executable, [[*project, "dev"]]
     if re.fullmatch(r"py3\.\d+", name):
         return _python(name[2:]), [[*project, "test"]]
-    if not re.fullmatch(r"\d+(\.\d+)+[\w.+]*", name):
+    release = name.removesuffix(NO_TRITON)
+    if not re.fullmatch(r"\d+(\.\d+)+[\w.+]*", release):
         raise Failed(f"{name!r} is not 'dev', a vLLM release like 0.35.0 or a Python like py3.10.")
-    entry: dict[str, Any] = next((r for r in matrix()["releases"] if r["vllm"] == name), {})
+    entry: dict[str, Any] = next((r for r in matrix()["releases"] if r["vllm"] == release), {})
     python = entry.get("python") or sys.executable
-    vllm = [f"vllm=={name}", *entry.get("requires", ())]
-    if entry.get("without"):
+    vllm = [f"vllm=={release}", *entry.get("requires", ())]
+    without = list(entry.get("without") or ())
+    if release != name:
+        without.append("triton")
+    if without:
         excludes = home() / f"{name}.without"
-        excludes.write_text("\n".join(entry["without"]))
+        excludes.write_text("\n".join(without))
         vllm += ["--excludes", str(excludes)]
     if not entry.get("resolve_as_of"):
         return python, [[*project, "test", *vllm]]
@@ -176,6 +182,7 @@ def environment(name: str) -> Path:
     """The interpreter of an environment with this checkout, built if need be.
 
     The name is a vLLM release, or one without vLLM: 'dev', or a Python such as 'py3.10'.
+    A release followed by '-no-triton' is installed without Triton.
     """
     return _build(name, home() / name)
 

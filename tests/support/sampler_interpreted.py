@@ -24,7 +24,7 @@ GREEDY, MIXED = [0.0] * 6, [0.0, 0.5, 0.0, 2.0, 0.5, 0.0]
 
 
 def cases(runner):
-    """Batches whose result does not depend on the random numbers, with their options."""
+    """Batches whose result is upstream's exactly, with their options."""
     for seed, dtype in enumerate((torch.float32, torch.bfloat16, torch.float16)):
         yield f"greedy {dtype}", random_batch(seed, GREEDY, COUNTS, dtype=dtype), {}
 
@@ -58,6 +58,11 @@ def cases(runner):
         yield "sharded draft cache", perfect, {"sharded": True}
     if RELEASE in Range(">=0.20"):
         yield "synthetic", random_batch(7, GREEDY, COUNTS), synthetic(runner, [1.0, 1.0, 0.0])
+
+    if runner == "v2" and RELEASE in Range(">=0.31"):
+        for with_draft in (False, True):
+            seeded = random_batch(9, [1.0, 0.5, 2.0] * 2, COUNTS, with_draft=with_draft)
+            yield f"seeded, draft {with_draft}", replace(seeded, seeds=[1, 2, 3, -4, 2**40, 6]), {}
 
     # These are left to upstream, so even their random tokens must be upstream's.
     seeded = replace(random_batch(8, [1.0] * 2, [3, 2]), seeds=[1, 2])

@@ -21,12 +21,16 @@ def reference_platform_plugin() -> str | None:
     return "vllm_compat.testing._platform.ReferencePlatform"
 
 
-def reference_environment() -> dict[str, str]:
+def reference_environment(*, triton: bool | None = None) -> dict[str, str]:
     """The variables that put the installed vLLM on the reference platform.
 
     vLLM and Triton read them on import, so set them before that, or give them to a child process.
+
+    From vLLM 0.34 the runner is made of Triton kernels. They are interpreted where Triton is
+    installed. Where it is not, or with ``triton=False``, the ``portable.*`` patches stand in.
     """
     from importlib import metadata
+    from importlib.util import find_spec
 
     from vllm_compat._declare.versions import Range, release_of
     from vllm_compat._errors import CannotRun
@@ -37,6 +41,11 @@ def reference_environment() -> dict[str, str]:
         raise CannotRun(
             "The reference platform needs vLLM. In the checkout, run: pip install '.[vllm]'"
         ) from None
+    has_triton = find_spec("triton") is not None
+    if triton and not has_triton:
+        raise CannotRun(
+            "triton=True needs Triton, which is not installed. Install it, or omit that."
+        )
     common = {
         _SWITCH: "1",
         # Nothing leaves the machine.
@@ -48,11 +57,13 @@ def reference_environment() -> dict[str, str]:
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
         "OMP_NUM_THREADS": "1",
     }
+    # vLLM turns Triton off where it finds no device, unless the list of devices is empty.
+    off = {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": "-1"}
+    interpreted = {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
     if release is not None and release in Range("<0.34"):
-        # The V1 runner needs no Triton. vLLM turns Triton off where it finds no device.
-        return common | {"VLLM_USE_V2_MODEL_RUNNER": "0", "CUDA_VISIBLE_DEVICES": "-1"}
-    # The V2 runner is made of Triton kernels. The empty list keeps vLLM from turning them off.
-    return common | {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
+        # The V1 runner needs no Triton.
+        return common | {"VLLM_USE_V2_MODEL_RUNNER": "0"} | (interpreted if triton else off)
+    return common | (interpreted if has_triton and triton is not False else off)
 
 
 def reference_engine_args() -> dict[str, Any]:

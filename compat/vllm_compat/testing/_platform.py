@@ -20,6 +20,11 @@ class ReferencePlatform(CpuPlatform):
         _ops.install()
 
     @classmethod
+    def uses_standalone_cpu_model_runner(cls) -> bool:
+        """An accelerator's platform has only the V2 runner, on ARM as on x86."""
+        return False
+
+    @classmethod
     def check_and_update_config(cls, vllm_config: Any) -> None:
         if vllm_config.parallel_config.worker_cls == "auto":
             vllm_config.parallel_config.worker_cls = "vllm_compat.testing._worker.ReferenceWorker"

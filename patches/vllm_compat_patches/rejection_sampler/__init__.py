@@ -8,6 +8,7 @@ from typing import Any
 
 from vllm_compat import Gate, Patch, current_platform, missing, no_native_triton, source_contains
 
+from .._vendors import not_vllm_ascend
 from ._routing import route
 
 Function = Callable[..., Any]
@@ -25,8 +26,9 @@ v1 = Patch(
     "speculative decoding fails without Triton.",
     remove_when=missing(V1),
     upstream="https://github.com/vllm-project/vllm/pull/14930",
-    when=no_native_triton & _not_vllms_cpu,
+    when=not_vllm_ascend & no_native_triton & _not_vllms_cpu,
     order=_INNERMOST,
+    optional=True,
 )
 v1.probe(f"{__name__}._probes:v1")
 v1.replace(
@@ -56,8 +58,9 @@ v2 = Patch(
     "without Triton and is very slow under Triton's interpreter.",
     remove_when=source_contains(f"{V2}:rejection_sample", "HAS_TRITON"),
     upstream=f"https://github.com/vllm-project/vllm/blob/v0.35.0/{V2.replace('.', '/')}.py",
-    when=no_native_triton,
+    when=not_vllm_ascend & no_native_triton,
     order=_INNERMOST,
+    optional=True,
 )
 v2.probe(f"{__name__}._probes:v2")
 

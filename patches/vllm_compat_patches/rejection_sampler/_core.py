@@ -5,12 +5,13 @@ Shapes never depend on values, and no value is read on the host.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ._vocabulary import BLOCK, Probabilities, sum_by_block, tokens_of
+from .._sampling.vocabulary import BLOCK, Probabilities, sum_by_block, tokens_of
 
 PADDING = -1
 
@@ -44,6 +45,7 @@ def verify(
     noise: Tensor | None = None,
     rates: Tensor | None = None,
     bonus: Tensor | None = None,
+    draw: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the int64 tokens, padded to the grid, and the number of drafts each request accepted.
 
@@ -54,6 +56,8 @@ def verify(
             a block and a token if the request ends there. Greedy needs them only for `rates`.
         rates: Accept step i with probability `rates[i]` whatever the token (synthetic mode).
         bonus: A column of tokens to follow a full acceptance. By default they are drawn here.
+        draw: Another way to choose the token that a random request ends with, given columns of
+            positions and refused drafts. `noise` then needs only its first number.
     """
     best = None if greedy is False else target.argmax()[drafts.positions]
     agreed = _agreement(drafts, target, draft, greedy, best, noise, rates)
@@ -63,10 +67,13 @@ def verify(
 
     last = None if best is None else best.gather(1, accepted)
     if greedy is not True:
-        assert noise is not None
-        uniform = noise[:, :, 1:].gather(1, accepted[:, :, None].expand(-1, 1, 2))[:, 0]
         position, refused = drafts.positions.gather(1, accepted), drafts.tokens.gather(1, accepted)
-        drawn = _recover(target, draft, position, refused, uniform)
+        if draw is not None:
+            drawn = draw(position, refused)
+        else:
+            assert noise is not None
+            uniform = noise[:, :, 1:].gather(1, accepted[:, :, None].expand(-1, 1, 2))[:, 0]
+            drawn = _recover(target, draft, position, refused, uniform)
         last = drawn if last is None else torch.where(greedy, last, drawn)
     assert last is not None
     if bonus is not None:

@@ -9,8 +9,8 @@ from torch import Tensor
 from vllm.platforms import current_platform
 from vllm.v1.sample.ops import topk_topp_sampler
 
+from .._sampling.vocabulary import Logits, Probabilities
 from ._core import PADDING, Drafts, verify
-from ._vocabulary import Logits, Probabilities
 
 if TYPE_CHECKING:
     from vllm.v1.sample.metadata import SamplingMetadata

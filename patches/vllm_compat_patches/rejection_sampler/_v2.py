@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .._sampling import host
+from .._sampling.noise import race, uniforms
+from .._sampling.vocabulary import Logits, Probabilities
 from ._core import Drafts, verify
-from ._vocabulary import Logits
 
-# SplitMix64's constants, as the signed integers that torch has.
-_GAMMA = 0x9E3779B97F4A7C15 - 2**64
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+#: What a token keeps of its probability when the draft took all of it. It decides only where
+#: nothing at all is left over, and then the draw is from the target distribution.
+_LAST_RESORT = 2.0**-80
 
 
 def sample(
@@ -44,48 +47,63 @@ def sample(
         if draft_logits_cache.row_mapping is not None:
             row = draft_logits_cache.row_mapping[row].long().clamp(min=0)
 
+    greedy = host.all_greedy(temperature, expanded_idx_mapping)
     draft = None
     if draft_logits is not None:
         # Either model's vocabulary may be padded.
         _, steps, vocab = draft_logits.shape
         target_logits = target_logits[:, :vocab]
+    if draft_logits is not None and not greedy:
         scale = temperature[slot_by_position].float()
         draft = Logits(
             draft_logits.flatten(0, 1)[:, : target_logits.shape[1]],
             row * steps + expanded_local_pos.clamp(0, steps - 1),
             None if drafts_are_scaled else scale.masked_fill_(scale == 0, 1),
         )
+    # A greedy batch needs only the order of the values, so it is spared the softmax.
+    target = Probabilities(target_logits) if greedy else Logits(target_logits)
 
     # The logits of one position judge the input token of the next.
     first, count = cu_num_logits[:-1], cu_num_logits[1:] - cu_num_logits[:-1] - 1
     drafts = Drafts.from_flat(draft_sampled.roll(-1), first, count, num_speculative_steps)
     slot = idx_mapping.long().clamp(min=0)[:, None]
+    noise = None
+    if not greedy or synthetic_conditional_rates is not None:
+        noise = uniforms(seed[slot], pos[drafts.positions])[:, :, None]
+
+    def draw(position: Tensor, refused: Tensor) -> Tensor:
+        score = partial(_residual_score, target, draft, position, refused)
+        return race(score, target.vocab, seed[slot[:, 0]], pos[position[:, 0]], use_fp64)[:, None]
+
     sampled, accepted = verify(
         drafts,
-        Logits(target_logits),
-        greedy=temperature[slot] == 0,
+        target,
+        greedy=greedy or temperature[slot] == 0,
         draft=draft,
-        noise=uniforms(seed[slot], pos[drafts.positions], use_fp64),
+        noise=noise,
         rates=synthetic_conditional_rates,
+        draw=draw,
     )
     return sampled, (accepted + 1).int()
 
 
-def uniforms(seed: Tensor, pos: Tensor, use_fp64: bool) -> Tensor:
-    """Three numbers in (0, 1] for each cell, from its seed and its place in the text alone."""
-    counter = pos.long()[:, :, None] * 3 + torch.arange(1, 4, device=pos.device)
-    # Mixing the seed first keeps the streams of related seeds from overlapping.
-    bits = _mix(_mix(seed.long())[:, :, None] + counter * _GAMMA)
-    dtype, width = (torch.float64, 53) if use_fp64 else (torch.float32, 24)
-    return (_shift(bits, 64 - width) + 1).to(dtype) * 2.0**-width
-
-
-def _mix(bits: Tensor) -> Tensor:
-    for shift, factor in _ROUNDS:
-        bits = (bits ^ _shift(bits, shift)) * factor
-    return bits ^ _shift(bits, 31)
-
-
-def _shift(bits: Tensor, by: int) -> Tensor:
-    """A logical right shift; torch's own copies the sign."""
-    return (bits >> by) & ((1 << (64 - by)) - 1)
+def _residual_score(
+    target: Probabilities,
+    draft: Probabilities | None,
+    position: Tensor,
+    refused: Tensor,
+    slab: slice,
+    times: Tensor,
+) -> Tensor:
+    """max(target - draft, 0) over the waiting times. With no refused draft, the target's alone."""
+    weights = target.within(position, slab)
+    if draft is None:
+        column = refused - slab.start
+        inside = column.clamp(0, weights.shape[1] - 1)
+        factor = torch.where(inside == column, _LAST_RESORT, 1.0)
+        weights.scatter_(1, inside, weights.gather(1, inside) * factor)
+    else:
+        # A row without a draft reads whatever the cache holds, which need not be finite.
+        taken = draft.within(position, slab).nan_to_num_(0).mul_(refused >= 0)
+        weights = torch.maximum(weights - taken, weights * _LAST_RESORT)
+    return torch.div(weights, times, out=times)

@@ -67,17 +67,30 @@ def test_a_batch_without_any_draft(runner, batches):
 
 @pytest.mark.parametrize("number", [2.0**-24, 1.0])
 @pytest.mark.parametrize("with_draft", [False, True])
-def test_extreme_random_numbers_never_give_a_masked_token(
+def test_extreme_random_numbers_never_give_a_masked_token_v1(
     runner, batches, torch, monkeypatch, number, with_draft
 ):
-    module = f"vllm_compat_patches.rejection_sampler._{runner}"
     noise = torch.full((2, 2, 3), number)
-    monkeypatch.setattr(f"{module}.{'_noise' if runner == 'v1' else 'uniforms'}", lambda *_: noise)
+    monkeypatch.setattr("vllm_compat_patches.rejection_sampler._v1._noise", lambda *_: noise)
     batch = batches.random_batch(0, [1.0] * 2, [1, 1], with_draft=with_draft)
     batch.logits[:] = -torch.inf
     batch.logits[:, :, 270:290] = 0.1
     batch.drafts[:, 0] = torch.tensor([0, 599])
     assert batches.run(runner, batch) == [[289 if number == 1 else 270]] * 2
+
+
+@pytest.mark.parametrize("bits", [0, -1, 2**31 - 1, -(2**31)])
+@pytest.mark.parametrize("fp64", [False, True])
+def test_extreme_hashes_never_give_a_masked_token_v2(
+    runner, batches, torch, monkeypatch, bits, fp64
+):
+    monkeypatch.setattr("vllm_compat_patches._sampling.noise._finished", lambda h: h.fill_(bits))
+    batch = batches.random_batch(0, [1.0] * 2, [1, 1])
+    batch.logits[:] = -torch.inf
+    batch.logits[:, :, 270:290] = 0.1
+    batch.drafts[:, 0] = torch.tensor([0, 599])
+    options = {"use_fp64": True} if fp64 else {}
+    assert batches.run(runner, batch, **options) == [[270]] * 2
 
 
 def test_a_draft_that_the_drafter_could_not_have_made_is_refused(runner, batches, torch):
@@ -173,6 +186,7 @@ def test_the_number_of_operations_does_not_grow_with_the_batch(runner, batches):
         batch = batches.random_batch(0, temperature, counts, with_draft=True)
         return len(operations(batches.prepare(runner, batch)))
 
+    count([1, 1])  # Tables of constants are made once.
     assert count([2, 1]) == count([9, 4] * 16)
 
 

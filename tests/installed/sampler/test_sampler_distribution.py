@@ -88,7 +88,9 @@ def test_the_fit_catches_a_biased_sampler(runner, batches, make, monkeypatch, wi
         if fault == "lenient":
             noise[:, :, 0] *= 0.6
         if fault == "shared number":
-            noise[:, :, 1] = noise[:, :, 0]
+            noise, kwargs["draw"] = noise[:, :, :1].expand(-1, -1, 3), None
+        if fault == "no residual" and (draw := kwargs.get("draw")):
+            kwargs["draw"] = lambda position, refused: draw(position, refused * 0 - 1)
         return core.verify(*args, noise=noise, **kwargs)
 
     monkeypatch.setattr(f"vllm_compat_patches.rejection_sampler._{runner}.verify", biased)
@@ -130,10 +132,13 @@ def test_consecutive_seeds_are_independent(runner, batches, make):
 
 
 def test_one_seed_is_independent_along_the_text_v2(runner, torch):
-    from vllm_compat_patches.rejection_sampler._v2 import uniforms
+    from vllm_compat_patches._sampling.noise import race, uniforms
 
-    bins = (uniforms(torch.tensor([[0]]), torch.arange(20_000)[None], False)[0] * 4).ceil() - 1
-    joint = bins[:-1] @ torch.tensor([1.0, 4, 16]) + bins[1:, 0] * 64
+    seed, pos = torch.zeros(20_000, dtype=torch.int64), torch.arange(20_000)
+    accepting = (uniforms(seed, pos) * 4).floor()
+    drawn = race(lambda _, times: 1 / times, 4, seed, pos, False)
+    step = accepting + 4 * drawn
+    joint = step[:-1] + 16 * step[1:]
     assert p_value(joint[::2].long(), torch.full((256,), 1 / 256)) > ALPHA
 
 

@@ -16,6 +16,10 @@ from torch import Tensor
 BLOCK = 256
 #: A pass takes the vocabulary in this many slabs, which bounds its float32 workspace.
 _SLABS = 8
+#: The elements of a slab where there are many passes over each. On a CPU it is to stay in the
+#: core's cache. Elsewhere each operation is a launch, and slabs only bound the memory.
+_CPU_SLAB, _DEVICE_SLAB = 2**17, 2**24
+_MOST_SLABS = 64
 _LOWEST = torch.finfo(torch.float32).min
 
 
@@ -43,18 +47,17 @@ class Probabilities:
         for values, _ in self._load(self._rows(positions[:, 0])):
             yield normalise(values)
 
+    def within(self, positions: Tensor, slab: slice) -> Tensor:
+        """The float32 probabilities of a run of tokens, which the caller may change."""
+        values = self._table[:, slab].index_select(0, self._rows(positions[:, 0]))
+        return self._normaliser(positions)(values.float())
+
     def block_mass(self, positions: Tensor) -> Tensor:
         """The probability of each block."""
         return sum_by_block(self.slabs(positions))
 
     def argmax(self) -> Tensor:
-        """What `table.argmax(1)` gives, ties and NaN included, at the cost of the cheaper amax."""
-        block = self._block_maxima().argmax(1, keepdim=True)
-        tokens = tokens_of(block).clamp_(max=self.vocab - 1)
-        return block[:, 0] * BLOCK + self._table.gather(1, tokens).argmax(1)
-
-    def _block_maxima(self) -> Tensor:
-        return torch.cat([_blocked(self._table[:, s]).amax(2) for s in _spans(self.vocab, 1)], 1)
+        return argmax(self._table)
 
     def _rows(self, positions: Tensor) -> Tensor:
         return positions if self._index is None else self._index[positions]
@@ -113,12 +116,31 @@ class Logits(Probabilities):
     def block_mass(self, positions: Tensor) -> Tensor:
         return self._mass[positions[:, 0]] / self._total[positions]
 
-    def _block_maxima(self) -> Tensor:
-        return self._maxima
+    def argmax(self) -> Tensor:
+        return _argmax_by_block(self._table, self._maxima)
 
     def _normaliser(self, positions: Tensor) -> Callable[[Tensor], Tensor]:
         peak, scale, total = self._peak[positions], self._scale[positions], self._total[positions]
         return lambda values: values.sub_(peak).mul_(scale).exp2_().div_(total)
+
+
+def argmax(table: Tensor) -> Tensor:
+    """What `table.argmax(1)` gives, ties and NaN included, at the cost of the cheaper amax."""
+    maxima = [_blocked(table[:, span]).amax(2) for span in _spans(table.shape[1], 1)]
+    return _argmax_by_block(table, torch.cat(maxima, 1))
+
+
+def _argmax_by_block(table: Tensor, maxima: Tensor) -> Tensor:
+    tokens = tokens_of(maxima.argmax(1, keepdim=True)).clamp_(max=table.shape[1] - 1)
+    return tokens[:, 0] + table.gather(1, tokens).argmax(1)
+
+
+def slabs_of(rows: Tensor, vocab: int) -> list[slice]:
+    """The vocabulary as a few runs of whole blocks, the last of which may be short."""
+    elements = _CPU_SLAB if rows.device.type == "cpu" else _DEVICE_SLAB
+    count = min(max(round(len(rows) * vocab / elements), 1), _MOST_SLABS)
+    width = math.ceil(vocab / count / BLOCK) * BLOCK
+    return [slice(start, min(start + width, vocab)) for start in range(0, vocab, width)]
 
 
 def tokens_of(block: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+"""Tensor code that the rejection samplers and the portable kernels share."""
