@@ -6,7 +6,7 @@ the result of those before it. Edits then all match that one text, so their orde
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Literal, NamedTuple
@@ -104,8 +104,12 @@ def rewrite(
     code: Codebase,
     patches: Mapping[str, Sequence[SourceChange]],
     compiler: Compiler = compile_text,
+    optional: Collection[str] = (),
 ) -> Rewritten:
-    """Apply each patch's changes, whole or not at all. The result is compiled, and never run."""
+    """Apply each patch's changes, whole or not at all. The result is compiled, and never run.
+
+    Where patches overlap, the `optional` ones make way for the others.
+    """
     source = _Source(code)
     outcomes: dict[str, EditOutcome] = {}
     while True:
@@ -114,7 +118,7 @@ def rewrite(
         failed = draft.failed or _not_compiling(draft, compiler)
         if not failed:
             break
-        outcomes.update(failed)
+        outcomes.update({name: failed[name] for name in failed if name in optional} or failed)
     for name in running:
         files = tuple(path for path, authors in draft.authors.items() if name in authors)
         functions = tuple(dict.fromkeys(draft.functions.get(name, ())))

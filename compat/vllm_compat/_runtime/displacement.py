@@ -65,8 +65,8 @@ def newcomer(place: Target, target: Target, is_ours: IsOurs) -> Newcomer:
     return Newcomer(taker, place, tuple(_ways(value, owner, place.name, target.root, is_ours)))
 
 
-def leads_to(target: Target, is_ours: IsOurs) -> bool:
-    owner, value = resolved(target)
+def leads_to(place: Target, target: Target, is_ours: IsOurs) -> bool:
+    owner, value = resolved(place)
     return any(True for _ in _ways(value, owner, target.name, target.root, is_ours))
 
 
@@ -159,25 +159,36 @@ def _set_default(function: Any, at: int, value: object) -> None:
     function.__defaults__ = (*defaults[:at], value, *defaults[at + 1 :])
 
 
-@functools.lru_cache(maxsize=1)
-def _modules_by_package(loaded: tuple[str, ...]) -> dict[str, list[str]]:
-    packages: dict[str, list[str]] = {}
-    for name in loaded:
-        packages.setdefault(root_of(name), []).append(name)
-    return packages
+def _last_import() -> object:
+    """Changes whenever a module is done, which then moves to the end of ``sys.modules``."""
+    try:
+        return len(sys.modules), next(reversed(sys.modules))
+    except RuntimeError:  # Another thread is importing.
+        return object()
 
 
-class Swap(NamedTuple):
-    """A place where upstream gets another class or function than a target starts with."""
+@functools.lru_cache(maxsize=8)
+def _modules_of(root: str, last_import: object) -> list[tuple[str, dict[str, Any]]]:
+    prefix = f"{root}."
+    below = [name for name in list(sys.modules) if name.startswith(prefix)]
+    return [(name, _globals(name)) for name in (root, *below)]
 
-    place: Target
-    value: object
+
+@functools.lru_cache(maxsize=4096)
+def _modules_with(name: str, root: str, last_import: object) -> list[str]:
+    """Cached, as a serving process publishes its status every second."""
+    return [module for module, space in _modules_of(root, last_import) if name in space]
 
 
-def swaps(target: Target) -> tuple[list[Swap], bool]:
+def forget_modules() -> None:
+    _modules_of.cache_clear()
+    _modules_with.cache_clear()
+
+
+def swaps(target: Target) -> tuple[list[Target], bool]:
     """Another package may leave a definition alone, and assign to the modules that import it.
 
-    Also says whether some of upstream still uses the original.
+    Returns those places, and says whether some of upstream still uses the original.
     """
     name, rest = target.path[0], target.path[1:]
     original = tracers.beneath(_globals(target.module).get(name))
@@ -187,14 +198,14 @@ def swaps(target: Target) -> tuple[list[Swap], bool]:
     if rest and registered and any(base is original for base in registered.__mro__[1:]):
         # vLLM makes an instance of this class wherever the original is called.
         place = Target(registered.__module__, (registered.__name__, *rest))
-        return [Swap(place, registered)], False
+        return [place], False
     found, keepers = [], []
-    for module in _modules_by_package(tuple(sys.modules)).get(target.root, ()):
+    for module in _modules_with(name, target.root, _last_import()):
         value = tracers.beneath(_globals(module).get(name))
         if value is original:
             keepers.append(module)
         elif callable(value) and root_of(author(value)) != target.root and _imports(module, name):
-            found.append(Swap(Target(module, target.path), value))
+            found.append(Target(module, target.path))
     return found, not found or any(_uses(module, name) for module in keepers)
 
 

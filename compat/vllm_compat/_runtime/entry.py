@@ -91,8 +91,7 @@ class Binding:
         if self.is_displaced():
             places, is_partial = [target], False
         else:
-            swaps, is_partial = displacement.swaps(target)
-            places = [swap.place for swap in swaps]
+            places, is_partial = displacement.swaps(target)
         values = [value for place in places for value in displacement.resolved(place)]
         if list(map(id, values)) != list(map(id, self._seen[0])):
             self._seen = values, [displacement.newcomer(p, target, self._built) for p in places]

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 
 from vllm_compat._declare.gates import NotYet, is_importing, platform_chooser
 from vllm_compat._errors import PatchError
-from vllm_compat._runtime import import_hook, log, rivals, vetting
+from vllm_compat._runtime import displacement, import_hook, log, rivals, vetting
 from vllm_compat._runtime.building import Refusal
-from vllm_compat._runtime.entry import Binding, Loss, PatchRecord
+from vllm_compat._runtime.entry import Binding, PatchRecord
 from vllm_compat._runtime.owners import root_of
 from vllm_compat._runtime.pristine import LoadedModules
+from vllm_compat._runtime.reporting import Reporter
 from vllm_compat._runtime.slot import Unready, locate
 from vllm_compat._runtime.stacks import LayerError, Stack, Stacks
 from vllm_compat._select.selection import Environment, PatchState, conflict, is_optional
@@ -36,11 +37,6 @@ def _is_cycle(error: BaseException | None) -> bool:
     return isinstance(error, Unready) or type(error).__name__ == "_DeadlockError"
 
 
-def _packages_above(module: str) -> list[str]:
-    parts = module.split(".")
-    return [".".join(parts[:length]) for length in range(1, len(parts))]
-
-
 def _cause(error: BaseException) -> str:
     return str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
 
@@ -53,9 +49,8 @@ class Registry:
         self.stacks = Stacks()
         self._by_module: dict[str, list[Binding]] = defaultdict(list)
         self._deferred: set[Binding] = set()
-        self._logged: set[tuple[PatchRecord, str]] = set()
-        #: Whether failures raise. If not, each is logged once.
-        self.raises = False
+        self.reporter = Reporter(self.stacks)
+        displacement.forget_modules()
         for entry in entries:
             for binding in entry.bindings:
                 variant = binding.variant
@@ -92,7 +87,7 @@ class Registry:
             if not binding.entry.ended and (how := binding.how_missed()):
                 binding.entry.warn(how)
         self._judge_losses(self.entries)
-        self.report(self.entries)
+        self.reporter.report(self.entries)
 
     def _wait_for_other_threads(self, bindings: list[Binding]) -> None:
         """Briefly only: they may in turn be waiting for an import that this thread has begun."""
@@ -113,16 +108,14 @@ class Registry:
         for binding in own:
             if binding.variant.target.module == module and binding.is_displaced():
                 self._detach(binding)  # The module ran again: a reload, or a fresh import.
-        is_a_patcher = self._watcher.watches_package_of(module)
+        is_a_patcher = self._watcher.watches_package_of(module) and rivals.is_outermost(module)
         touched = self.entries if is_a_patcher else [*editing, *(b.entry for b in own)]
         bindings = [*own, *self._deferred.copy()]
         self._advance(bindings, module)
         self._advance(self._reclaim(touched), module)
-        # A package's own import may be half-way through a change, so only its end is judged.
-        if not (is_a_patcher and any(map(is_importing, _packages_above(module)))):
-            self._judge_losses(dict.fromkeys(touched))
-        concerned = [*editing, *(binding.entry for binding in bindings)]
-        self.report([*concerned, *(e for e in touched if (e, "failure") not in self._logged)])
+        self._judge_losses(touched)
+        others = [entry for entry in touched if entry not in self.reporter.reported_failures]
+        self.reporter.report([*editing, *(binding.entry for binding in bindings), *others])
 
     def _entries_that_edit(self, module: str) -> list[PatchRecord]:
         """Those that edit this module, and those that wait for a gate with a module loaded."""
@@ -165,7 +158,7 @@ class Registry:
         # Newest first: a repair sits on a foreign function that may hold an older layer.
         self._settle(stacks, None)
         self._sync_edits()
-        self.report(self.entries)
+        self.reporter.report(self.entries)
 
     def after_fork(self) -> None:
         """Forget the threads that did not come along, and let their work be picked up again."""
@@ -182,47 +175,8 @@ class Registry:
                     if not binding.in_place:
                         self._detach(binding)
 
-    def report(self, entries: Iterable[PatchRecord]) -> None:
-        """Log what is new, and raise if a patch has failed."""
-        fatal = []
-        for entry in dict.fromkeys(entries):
-            for warning in entry.warnings:
-                self._log_once(entry, warning)
-            if entry.has_stood_down:
-                self._log_once(entry, entry.status().reason)
-            elif entry.has_failed and self.raises and not entry.internal:
-                self._logged.add((entry, "failure"))
-                fatal.append(entry)
-            elif entry.has_failed and (entry, "failure") not in self._logged:
-                self._logged.add((entry, "failure"))
-                log.warn(entry.status().reason)
-        if fatal:
-            reasons = "\n".join(entry.status().reason for entry in fatal)
-            raise PatchError(reasons) from fatal[0].error
-
-    def _log_once(self, entry: PatchRecord, message: str) -> None:
-        if (entry, message) not in self._logged:
-            self._logged.add((entry, message))
-            log.warn(f"Patch {entry.selection.patch.id}: {message.rstrip('.')}.")
-
-    def notice_losses(self, entries: Iterable[PatchRecord]) -> list[tuple[PatchRecord, Loss]]:
-        """Log what other packages have taken. It changes nothing, so any thread may call it."""
-        lost = []
-        for entry in entries:
-            if entry.internal or entry.ended:
-                continue
-            entry.lost_edit = rivals.lost_edit(entry, self.stacks)
-            for loss in entry.losses():
-                message = rivals.describe(entry, loss)
-                if loss.is_partial:
-                    entry.warn(message)
-                else:
-                    lost.append((entry, loss))
-                self._log_once(entry, message)
-        return lost
-
     def _judge_losses(self, entries: Iterable[PatchRecord]) -> None:
-        for entry, loss in self.notice_losses(entries):
+        for entry, loss in self.reporter.notice_losses(entries):
             if entry.selection.patch.required:
                 self._supersede(entry, loss.target, loss.how)
                 self._settle([self.stacks.all[slot] for slot in entry.slots], None)
@@ -309,9 +263,9 @@ class Registry:
         """Free the wraps that go on top of a package which has taken their target. Returns them."""
         freed = []
         for binding in [b for entry in entries for b in entry.bindings if b.stays_over]:
-            for newcomer in rivals.to_go_over(binding):
+            for newcomer in {one.place: one for one in rivals.to_go_over(binding)}.values():
                 if newcomer.place != binding.variant.target:
-                    freed += rivals.follow(binding, newcomer)
+                    freed.append(rivals.follow(binding, newcomer))
                     continue
                 with self.stacks.lock:
                     left = rivals.step_out_from_under(binding, newcomer, self.stacks)
@@ -348,7 +302,7 @@ class Registry:
         finally:
             for binding in ready:
                 binding.busy = None
-        if any(binding.entry.ended and binding.entry.selection.edits for binding in ready):
+        if ready and not all(entry.is_editing for entry in self._editing):
             self._sync_edits()
 
     def _attach(self, binding: Binding) -> list[Stack]:

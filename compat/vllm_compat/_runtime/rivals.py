@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -22,6 +23,19 @@ def packages_to_watch(entries: Iterable[PatchRecord]) -> set[str]:
     return {*filter(None, named), "vllm_*"} if standing else set()
 
 
+def is_outermost(module: str) -> bool:
+    """False inside another import of its package, which may be half-way through a change."""
+    root, frame = root_of(module), inspect.currentframe()
+    while frame is not None:
+        if (
+            frame.f_code.co_name == "<module>"
+            and root_of(frame.f_globals.get("__name__", "")) == root
+        ):
+            return False
+        frame = frame.f_back
+    return True
+
+
 def to_go_over(binding: Binding) -> list[Newcomer]:
     if binding.entry.ended:
         return []
@@ -33,19 +47,19 @@ def to_go_over(binding: Binding) -> list[Newcomer]:
             is_due = is_due and not newcomer.references
         else:
             is_due = root_of(newcomer.owner) == binding.stays_over
-        if is_due and (is_here or (binding.variant.over and not newcomer.references)):
+        is_followed = any(b.variant.target == newcomer.place for b in binding.entry.bindings)
+        is_elsewhere = binding.variant.over and not (newcomer.references or is_followed)
+        if is_due and (is_here or is_elsewhere):
             found.append(newcomer)
     return found
 
 
-def follow(binding: Binding, newcomer: Newcomer) -> list[Binding]:
+def follow(binding: Binding, newcomer: Newcomer) -> Binding:
     """Wrap a newcomer that stands under another name as well."""
     entry = binding.entry
-    if any(other.variant.target == newcomer.place for other in entry.bindings):
-        return []
     follower = Binding(entry, replace(binding.variant, target=newcomer.place))
     entry.bindings = [*entry.bindings, follower]
-    return [follower]
+    return follower
 
 
 def step_out_from_under(binding: Binding, newcomer: Newcomer, stacks: Stacks) -> list[Stack]:
@@ -77,17 +91,26 @@ def describe(entry: PatchRecord, loss: Loss) -> str:
 def lost_edit(entry: PatchRecord, stacks: Stacks) -> Loss | None:
     """The first edited function that calls no longer reach."""
     for target in entry.edited_functions:
-        if entry.edited_modules.get(target.module) and (taker := _taker(target, stacks)):
-            return Loss(target, f"{taker} has replaced {target}, and does not call the edited code")
+        if not entry.edited_modules.get(target.module):
+            continue
+        places, is_partial = displacement.swaps(target)
+        takers = [_taker(place, target, stacks) for place in places]
+        taker = _taker(target, target, stacks)
+        how = "{} has replaced {}, and does not call the edited code"
+        if taker:
+            return Loss(target, how.format(taker, target))
+        for place, taker in zip(places, takers, strict=True):
+            if taker:
+                return Loss(target, how.format(taker, place), is_partial or not all(takers))
     return None
 
 
-def _taker(target: Target, stacks: Stacks) -> str | None:
+def _taker(place: Target, target: Target, stacks: Stacks) -> str | None:
     def is_edited(value: Any) -> bool:
         is_native = is_function(value) and value.__globals__.get("__name__") == target.module
         return is_native and value.__code__.co_name == target.name
 
-    owner, value = displacement.resolved(target)
+    owner, value = displacement.resolved(place)
     taker = None
     for stack in reversed(list(stacks.all.values())):
         if stack.built and (stack.slot.installed is value or stack.slot.installed is owner):
@@ -98,4 +121,4 @@ def _taker(target: Target, stacks: Stacks) -> str | None:
     taker = taker or foreign_owner(value, target.module)
     if taker is None and is_a(owner, type):
         taker = foreign_owner(owner, target.module)
-    return taker if taker and not displacement.leads_to(target, is_edited) else None
+    return taker if taker and not displacement.leads_to(place, target, is_edited) else None

@@ -68,7 +68,7 @@ class Session:
         return packs
 
     def catch_up(self, *, raises: bool, all_gates: bool) -> None:
-        self.registry.raises = raises
+        self.registry.reporter.raises = raises
         for error in self.broken.values():
             if raises:
                 raise PatchError(str(error)) from error.__cause__
@@ -79,7 +79,7 @@ class Session:
 
     def status(self) -> list[PatchStatus]:
         broken = [PatchStatus(name, "failed", str(error)) for name, error in self.broken.items()]
-        self.registry.notice_losses(self.entries)
+        self.registry.reporter.notice_losses(self.entries)
         return broken + [entry.status() for entry in self.entries]
 
     def variables(self) -> list[str]:
@@ -141,7 +141,7 @@ def _on_import(module: str) -> None:
 def _on_pack_import(name: str) -> None:
     if session := _current:
         session.configuration = None
-        start(raises=session.registry.raises)
+        start(raises=session.registry.reporter.raises)
 
 
 _watcher = Watcher(_on_import)
@@ -170,10 +170,10 @@ def start(*, raises: bool, all_gates: bool = False) -> Session | None:
             if won:
                 _current = fresh
         if won and session is not None:
-            raises = raises or session.registry.raises
+            raises = raises or session.registry.reporter.raises
             session.registry.revert(keep_edits=fresh.registry.editor is not None)
         session = _current or fresh
-    raises = (raises or session.registry.raises) and not _settings.warn_only()
+    raises = (raises or session.registry.reporter.raises) and not _settings.warn_only()
     session.catch_up(raises=raises, all_gates=all_gates)
     return session
 
@@ -203,7 +203,7 @@ def _snapshot() -> dict[str, Any] | None:
 
 def _catch_up() -> None:
     if session := _current:
-        session.catch_up(raises=session.registry.raises, all_gates=False)
+        session.catch_up(raises=session.registry.reporter.raises, all_gates=False)
 
 
 def _go_live(*, all_gates: bool) -> Session | None:

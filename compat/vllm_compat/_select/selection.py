@@ -105,6 +105,8 @@ class Environment:
         self._found: dict[str, InstalledVersion] = {VLLM: named} if named else {}
         #: Whether it is another vLLM than the installed one, so that its source is not at hand.
         self.is_elsewhere = bool(named and named.version != from_metadata(VLLM).version)
+        #: The patches whose edits make way for those that overlap them.
+        self.optional: set[str] = set()
         self._rewritten: dict[object, Rewritten] = {}
 
     def found(self, package: str) -> InstalledVersion:
@@ -134,7 +136,7 @@ class Environment:
 
         key = tuple((name, *changes) for name, changes in patches.items())
         if key not in self._rewritten:
-            self._rewritten[key] = rewrite(self.code, patches, compile_cached)
+            self._rewritten[key] = rewrite(self.code, patches, compile_cached, self.optional)
         return self._rewritten[key]
 
     def not_reviewed(self, variant: Variant) -> str:
@@ -338,6 +340,8 @@ def _with_edits_matched(
         is_at_hand = all(subject.can_read(_package_of(edit)) for edit in selection.edits)
         if selection.state != "selected" or not selection.edits or not is_at_hand:
             continue
+        if is_optional(selection.patch):
+            subject.optional.add(selection.patch.id)
         can_wait = lazily and selection.gate is not None
         if can_wait and (homes := _plain_homes(selection.edits, subject.code)):
             selections[index] = replace(selection, modules=homes)

@@ -265,6 +265,16 @@ def test_an_edit_is_active_only_while_its_function_is_called(box, rival, state):
     assert box.record("p").state == state
 
 
+def test_an_edit_is_lost_where_its_only_user_is_given_another_function(box):
+    box.write(up__user="from up.a import f\ndef run(): return f()")
+    box.write(rival="import up.user\nup.user.f = lambda: 0")
+    box.pack("patch('p').edit('up.a:last', old='last\"', new='\"')")
+    box.pack("patch('q').edit('up.a:f', old='10', new='11')", "more")
+    box.write(up__a=A.replace('TABLE = {"f": f}', ""))
+    box.applied("rival")
+    assert [box.record(name).state for name in "pq"] == ["active", "superseded"]
+
+
 def test_a_required_edit_under_a_replacement_fails(box):
     pack = "patch('r').replace('a:f', lambda x=1: 0)\n" + LONGER.replace(
         "'p'", "'p', required=True"

@@ -286,6 +286,7 @@ def test_a_required_patch_fails_outside_its_range_until_it_is_obsolete(box, chan
         "p.wrap('a:gone')(lambda original: original)",
         "p.wrap('a:g')(lambda original: 1 / 0)",
         "p.edit('a:g', old='gone', new='1')",
+        "p.edit('a:g', old='pass', new='1'); patch('theirs').edit('a:g', old='pass', new='2')",
         "p.when = Gate('it is broken', lambda: 1 / 0)",
         "patch('theirs').replace('a:f', lambda x: 'old')",
         "patch('theirs', when=lambda: True).replace('a:f', lambda x: 'old')",
