@@ -7,6 +7,7 @@ us does not import. The argument is a JSON list of the modules of such a run.
 
 import importlib._bootstrap as bootstrap
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -48,10 +49,17 @@ if stock is not None:
     session.start = charged(session.start)
     session.plugins_loading = charged(session.plugins_loading)
     session._watcher._on_import = charged(session._watcher._on_import)
+    if "VCOMPAT_PACKS" in os.environ:
+        from vllm_compat._runtime import loader
+
+        loader.Editions.find_spec = charged(loader.Editions.find_spec)
+        loader._EditedLoader.get_code = charged(loader._EditedLoader.get_code)
+        loader._EditedLoader.create_module = charged(loader._EditedLoader.create_module)
 
 from vllm import LLM  # noqa: E402, F401
 from vllm.plugins import load_general_plugins  # noqa: E402
 
 load_general_plugins()
 book()
-print(json.dumps({**spent, "modules": list(sys.modules)}))
+active = sum(r.state == "active" for r in session.status()) if stock is not None else 0
+print(json.dumps({**spent, "modules": list(sys.modules), "active": active}))

@@ -1,10 +1,12 @@
-"""What the runtime costs: per call, at vLLM's start, on import, and with many patches."""
+"""What the runtime costs: per call, at vLLM's start, on import, and with many patches or edits."""
 
 from __future__ import annotations
 
 import argparse
+import ast
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -50,11 +52,12 @@ def calls(folder: Path) -> list[Row]:
 
     import vllm_compat
 
-    names = ("direct", "assigned", "replaced", "wrapped", "proxied")
+    names = ("direct", "assigned", "replaced", "edited", "wrapped", "proxied")
     (folder / "callee.py").write_text("".join(f"def {name}(x, y): return x\n" for name in names))
     (folder / "call_pack.py").write_text(
         f"from vllm_compat import Patch, exists\np = {DECLARE.format('calls', 'callee')}\n"
         "p.replace('callee:replaced', lambda x, y: x)\n"
+        "p.edit('callee:edited', old='return x', new='return y')\n"
         "p.wrap('callee:wrapped')(lambda original: lambda x, y: original(x, y))\n"
     )
     sys.path.insert(0, str(folder))
@@ -73,7 +76,7 @@ def calls(folder: Path) -> list[Row]:
     vllm_compat.revert()
     return [
         _row(f"call, {name}", best[name], best["direct"], "ns", target)
-        for name, target in zip(names[1:], (None, 1.0, 2.0, None), strict=True)
+        for name, target in zip(names[1:], (None, 1.0, 1.0, 2.0, None), strict=True)
     ]
 
 
@@ -81,7 +84,7 @@ def start_up(folder: Path) -> list[Row]:
     from vllm_compat.testing import reference_environment
 
     script, modules = ("-m", "benches._start_up"), folder / "modules.json"
-    env = reference_environment()
+    env = reference_environment() | {"PYTHONDONTWRITEBYTECODE": ""}
     stock = json.loads(_python(*script, **env, VLLM_PLUGINS="vllm_compat_reference"))
     modules.write_text(json.dumps(stock["modules"]))
     env["VLLM_PLUGINS"] = "vllm_compat_reference,vllm_compat"
@@ -89,7 +92,57 @@ def start_up(folder: Path) -> list[Row]:
     run = sorted(runs, key=lambda one: one["ours"] / one["theirs"])[1]
     extra = sorted(m for m in {*run["modules"]} - {*stock["modules"]} if m.startswith("vllm."))
     row = _row("vLLM import and plugins", run["ours"] * 1e3, run["theirs"] * 1e3, "ms", 0.01)
-    return [row | {"extra_vllm_modules": extra, "met": row["met"] and not extra}]
+    row |= {"extra_vllm_modules": extra, "met": row["met"] and not extra}
+
+    def with_edits(name: str, condition: str, target: float | None) -> Row:
+        (folder / "edit_pack.py").write_text(_edit_pack(edits, condition))
+        edited = json.loads(_python(*script, str(modules), **env))
+        if edited["active"] != run["active"] + len(edits):
+            raise SystemExit("Some of the benchmark's own edits are not active.")
+        # Against the share that the runtime has without them, as whole runs differ too much.
+        added = edited["ours"] - edited["theirs"] * run["ours"] / run["theirs"]
+        return _row(name, added * 1e3, edited["theirs"] * 1e3, "ms", target)
+
+    edits = _draw_edits(stock["modules"], 50)
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(folder)]))
+    env |= {"VCOMPAT_PACKS": "edit_pack", "VLLM_CACHE_ROOT": str(folder), "PYTHONPATH": path}
+    by_release = 'released(">=999")'
+    return [
+        with_edits("50 edits, first start", by_release, None),
+        with_edits("50 edits", by_release, 0.03),
+        with_edits("50 edits, unlocked source", 'source_contains(target, "fixed")', None),
+        row,
+    ]
+
+
+def _draw_edits(modules: list[str], count: int) -> list[tuple[str, str]]:
+    """Functions from all that vLLM has loaded, so large modules get more, each with one line."""
+    from vllm_compat._resolve import Codebase
+
+    code, candidates = Codebase.installed(lambda package: None), []
+    for name in sorted(name for name in modules if name.startswith("vllm.")):
+        module = code.module(name)
+        if module is None or module.tree is None:
+            continue
+        lines = module.text.split("\n")
+        scopes = [("", module.tree.body)]
+        scopes += [(f"{c.name}.", c.body) for c in module.tree.body if isinstance(c, ast.ClassDef)]
+        for prefix, body in scopes:
+            for node in body:
+                if isinstance(node, ast.FunctionDef):
+                    last = lines[node.body[-1].lineno - 1].strip()
+                    if last.startswith("return ") and module.text.count(last) == 1:
+                        candidates.append((f"{name}:{prefix}{node.name}", last))
+    return random.Random(0).sample(candidates, count)
+
+
+def _edit_pack(edits: list[tuple[str, str]], condition: str) -> str:
+    return (
+        "from vllm_compat import Patch, released, source_contains\n"
+        f"for n, (target, line) in enumerate({edits!r}):\n"
+        f"    patch = Patch(f'edit.{{n}}', why='A benchmark.', remove_when={condition})\n"
+        "    patch.edit(target, old=line, new=f'edited = True\\n{line}')\n"
+    )
 
 
 def auto_import() -> list[Row]:
