@@ -26,7 +26,7 @@ from vllm_compat._select.packs import Pack
 from vllm_compat._upstream.release import Release
 
 #: Characters of upstream that a check keeps parsed.
-SHELF_LIMIT = 3_000_000
+SHELF_LIMIT = 7_000_000
 
 
 def lock_of(pack: Pack) -> Lock | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -99,7 +99,7 @@ def worth_listing(findings: list[Finding]) -> list[Finding]:
 def merged(findings: Iterable[Finding], labels: list[str]) -> list[Finding]:
     """The same problem on several releases is one finding. The most urgent come first."""
     found: dict[object, Finding] = {}
-    for finding in findings:
+    for finding in _once_each(findings):
         where = finding.patch, finding.place, finding.target
         key = where, finding.kind, finding.label, finding.fingerprint, finding.on_base
         if finding.verdict.is_break and finding.change and not finding.on_base:
@@ -111,3 +111,15 @@ def merged(findings: Iterable[Finding], labels: list[str]) -> list[Finding]:
         found[key] = finding
     kinds = [*FindingKind, None]
     return sorted(found.values(), key=lambda f: (kinds.index(f.kind), f.order, f.place))
+
+
+def _once_each(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Types and dotted names can show the same break of one line. The latter's finding stays."""
+    speakers: dict[object, str] = {}
+    for finding in sorted(findings, key=lambda finding: finding.rule.startswith("typed_")):
+        if finding.change and finding.verdict.is_break and not finding.on_base:
+            about = finding.patch, finding.place, finding.change.symbol, *finding.releases
+            is_said = speakers.setdefault(about, finding.rule) != finding.rule
+            if is_said and finding.rule.startswith("typed_"):
+                continue
+        yield finding

@@ -20,7 +20,7 @@ from vllm_compat._upstream.release import Release
 from vllm_compat._upstream.symbols import symbol
 
 #: Characters of vLLM that a scan keeps parsed.
-SHELF_LIMIT = 14_000_000
+SHELF_LIMIT = 45_000_000
 
 
 class Scan:
@@ -122,6 +122,7 @@ def _listed(contact: Contact, findings: list[Finding], label: str) -> list[Findi
     if verdict is Verdict.NOT_VLLM or not (isinstance(contact, Site) or verdict.is_break):
         return []
     off = Finding(verdict, FindingKind.OFF, contact.place, contact.name, str(contact.reach))
+    off.moved_to = next((finding.moved_to for finding in findings if finding.moved_to), None)
     return [replace(off, contact=contact, through=contact.kind, releases=[label])]
 
 

@@ -57,6 +57,10 @@ class PackSurvey(Survey):
             for variant in patch.variants:
                 self._follow(variant)
 
+    def installed(self) -> Iterator[tuple[str, Value]]:
+        for variant, value in self._installed.items():
+            yield variant.target.dotted, value
+
     def place_of(self, patch: Patch) -> Place:
         return Place(self._paths.get(patch.file, patch.file), patch.line)
 

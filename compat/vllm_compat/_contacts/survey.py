@@ -11,6 +11,7 @@ from typing import Any
 from vllm_compat._contacts.contact import Reach
 from vllm_compat._contacts.evaluator.program import Program
 from vllm_compat._contacts.evaluator.statements import CATCH_ALL, caught_names, recovering
+from vllm_compat._contacts.evaluator.values import Value
 from vllm_compat._contacts.evaluator.worlds import Worlds, by_version, decided, exact
 from vllm_compat._contacts.files import Place, Plugin, PluginFile
 from vllm_compat._contacts.sites import TracedSite, find_sites, supplied_names
@@ -40,6 +41,12 @@ class Survey:
     @cached_property
     def sites(self) -> list[TracedSite]:
         return find_sites(self.plugin, self.trace, self.units, self.worlds)
+
+    def installed(self) -> Iterator[tuple[str, Value]]:
+        """What each patch puts into vLLM, with the dotted name that it goes under."""
+        for site in self.sites:
+            if site.targets:
+                yield site.name, site.value
 
     def supplies(self, release: Release, dotted: str) -> bool:
         """Whether the plugin itself puts this name, or what holds it, into vLLM."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.modules import Module
@@ -20,6 +21,11 @@ _OWN_NAMESPACE = re.compile(
 _LAZY_LOADER = re.compile(r"Lazy\w*\(\s*['\"](\w+)['\"](,)\s*globals\(\)")
 
 
+@lru_cache(maxsize=16)
+def _touches_its_namespace(text: str) -> bool:
+    return any(word in text for word in ("globals()", "[__name__]", "\nexec(", "\nlocals()"))
+
+
 def may_create(module: Module, scope: Scope, name: str) -> bool:
     """Whether code other than a plain statement could bind this name in the module."""
     text = module.text
@@ -28,7 +34,7 @@ def may_create(module: Module, scope: Scope, name: str) -> bool:
         or (f"{name} :=" in text and re.search(rf"(?m)^\S.*\b{name} :=", text))
     ):
         return True
-    if not any(word in text for word in ("globals()", "[__name__]", "\nexec(", "\nlocals()")):
+    if not _touches_its_namespace(text):
         return False
     # A hook that caches its own answer makes no new names.
     hooks = [

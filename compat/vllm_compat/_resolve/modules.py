@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib.util import decode_source, find_spec
 from pathlib import Path
@@ -28,8 +28,8 @@ class Module:
         self.folders = tuple(folders)
         #: Why it has no tree, once `tree` has been asked for.
         self.problem = ""
-        #: How many characters its tree was made from.
-        self.parsed = 0
+        #: What makes the tree. The static tools have a quicker way than the standard one.
+        self.parse: Callable[[str], ast.Module] = ast.parse
 
     @property
     def root(self) -> str:
@@ -67,11 +67,10 @@ class Module:
         text = self.text
         if self.problem:
             return None
-        self.parsed = len(text)
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # Upstream's invalid escapes are not ours.
-                return ast.parse(text)
+                return self.parse(text)
         except SyntaxError as error:
             self.problem = f"{self.file} does not parse: line {error.lineno}: {error.msg}"
             self.problem += " (on Python {}.{})".format(*sys.version_info)
@@ -94,7 +93,10 @@ class Module:
         return ".".join([*package, name] if name else package)
 
     def child(self, name: str) -> Module | None:
-        return find_in(self.folders, f"{self.name}.{name}")
+        module = find_in(self.folders, f"{self.name}.{name}")
+        if module:
+            module.parse = self.parse
+        return module
 
     def __repr__(self) -> str:
         return f"<Module {self.name}>"

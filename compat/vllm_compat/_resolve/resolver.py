@@ -35,10 +35,6 @@ class Resolver:
         self._consulted.add(name)
         return self._find(name)
 
-    def parsed(self) -> int:
-        """How many characters of source it holds the trees of."""
-        return sum(module.parsed for module in self._modules.values() if module)
-
     def _find(self, name: str) -> Module | None:
         if name not in self._modules:
             parent, _, last = name.rpartition(".")

@@ -123,7 +123,7 @@ class Scope:
             if names is None or isinstance(node, ast.Raise):
                 return None
             if hasattr(node, "cases") or (
-                hasattr(node, "body") and not isinstance(node, DefNode | ast.ClassDef)
+                not isinstance(node, DefNode | ast.ClassDef) and hasattr(node, "body")
             ):
                 names = self._branch(node, names)
             else:

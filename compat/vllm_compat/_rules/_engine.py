@@ -38,7 +38,7 @@ def judge(case: Case[Any]) -> list[Finding]:
         for finding in found:
             finding.rule = rule.__module__.rpartition(".")[2]
             finding.releases = [case.release.label]
-            finding.on_base = finding.cause in known
+            finding.on_base |= finding.cause in known
             _weigh_reach(finding, case.contact.reach)
             if finding.kind is FindingKind.CRASH and _is_feature_tested(finding, case):
                 finding.kind = FindingKind.OFF

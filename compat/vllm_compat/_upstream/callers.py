@@ -237,7 +237,7 @@ class _Method:
         """Whether an unrelated class has a method of this name that takes the call."""
         if any(hasattr(builtin, self.name) for builtin in (dict, list, set, str)):
             return not shape.keywords
-        modules = self.code.search(self.root, self.name, r"^\s+(async )?def {}")
+        modules = self.code.definers(self.root, self.name, r"^\s+(async )?def {}")
         if len(modules) > _MAX_FILES:
             return True
         classes = self.code.classes

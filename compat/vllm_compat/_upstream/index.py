@@ -7,6 +7,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 from packaging.version import Version
 
@@ -15,13 +16,12 @@ from vllm_compat._declare.versions import release_of
 from vllm_compat._fetch import Source
 from vllm_compat._resolve import Codebase, Module
 from vllm_compat._resolve.modules import MAX_FILE_BYTES, find_in
+from vllm_compat._upstream import bodies
 
-#: Indexing every word costs about as much as this many searches.
-_SEARCHES_BEFORE_INDEXING = 25
-_WORDS = bytes(c if c < 128 and (chr(c).isalnum() or chr(c) == "_") else 32 for c in range(256))
+_DEFINITIONS = (rb"def (\w+)", rb"class (\w+)", rb"\n(\w+) ?[:=]")
 _REMARKS = re.compile(r'"""[\s\S]*?"""|#.*')
 #: How many characters of raw text weigh as much as one that is parsed.
-_RAW_PER_PARSED = 35
+_RAW_PER_PARSED = 12
 
 
 def version_of(source: Source) -> Version | None:
@@ -40,56 +40,52 @@ class SourceIndex(Codebase):
         self._sources = sources
         versions = {source.dist: version_of(source) for source in reversed(sources)}
         super().__init__(self._top, versions.get, complete=False)
-        self._files: dict[str, dict[str, bytes]] = {}
-        self._raw_size = 0
-        self._searches = 0
-        self._words: dict[str, dict[bytes, list[str]]] = {}
+        self._texts: dict[str, _Texts] = {}
+        #: The memory that it holds, in characters of parsed source.
+        self.weight = 0
 
     def _top(self, name: str) -> Module | None:
         roots = [s.root for s in self._sources if not s.packages or name in s.packages]
-        return find_in(roots, name)
+        module = find_in(roots, name)
+        if module:
+            module.parse = self._parse
+        return module
 
-    def weight(self) -> int:
-        """The memory that it holds, in characters of parsed source."""
-        return self.parsed() + self._raw_size // _RAW_PER_PARSED
+    def _parse(self, text: str) -> ast.Module:
+        self.weight += len(text)
+        return bodies.parse(text)
 
     def close(self) -> None:
         """Free the trees now. The resolver's parts refer to each other, and no collector runs."""
         vars(self).clear()
 
+    def _texts_of(self, root: str) -> _Texts:
+        if root not in self._texts:
+            top = self.module(root)
+            self._texts[root] = _Texts(dict(sorted(_read_all(top))) if top else {})
+            self.weight += sum(map(len, self._texts[root].files.values())) // _RAW_PER_PARSED
+        return self._texts[root]
+
     def files(self, root: str) -> dict[str, bytes]:
         """Every module of a top-level package, with its raw text."""
-        if root not in self._files:
-            top = self.module(root)
-            self._files[root] = dict(sorted(_read_all(top))) if top else {}
-            self._raw_size += sum(map(len, self._files[root].values()))
-        return self._files[root]
+        return self._texts_of(root).files
 
     def search(self, root: str, word: str, pattern: str = "{}") -> list[Module]:
         """The modules in which a regular expression matches. `word` goes in place of its ``{}``.
 
         Nothing is parsed until a module's tree is asked for.
         """
+        return self._matching(self._texts_of(root).holding(word), root, word, pattern)
+
+    def definers(self, root: str, name: str, pattern: str) -> list[Module]:
+        """Like `search`, but only among those with a function, class or global of this name."""
+        return self._matching(self._texts_of(root).defining(name), root, name, pattern)
+
+    def _matching(self, names: Iterable[str], root: str, word: str, pattern: str) -> list[Module]:
         needle, files = word.encode(), self.files(root)
         regex = re.compile(pattern.replace("{}", rf"\b{re.escape(word)}\b").encode(), re.MULTILINE)
-        found = []
-        for name in self._may_hold(root, word):
-            module = self.module(name) if _matches(regex, needle, files[name]) else None
-            if module:
-                found.append(module)
-        return found
-
-    def _may_hold(self, root: str, word: str) -> Iterable[str]:
-        self._searches += 1
-        is_word = word.isascii() and word.isidentifier()
-        if not is_word or self._searches <= _SEARCHES_BEFORE_INDEXING:
-            return self.files(root)
-        if root not in self._words:
-            self._words[root] = defaultdict(list)
-            for name, data in self.files(root).items():
-                for each in set(data.translate(_WORDS).split()):
-                    self._words[root][each].append(name)
-        return self._words[root].get(word.encode(), ())
+        modules = (self.module(name) for name in names if _matches(regex, needle, files[name]))
+        return [module for module in modules if module]
 
     def skimmed(self, target: Target) -> str:
         """A definition as it is written, without docstrings and comments."""
@@ -98,6 +94,32 @@ class SourceIndex(Codebase):
             if module and isinstance(node, ast.stmt):
                 texts += module.text.split("\n")[node.lineno - 1 : node.end_lineno]
         return without_remarks("\n".join(texts))
+
+
+class _Texts:
+    """The raw files of one package, by module."""
+
+    def __init__(self, files: dict[str, bytes]) -> None:
+        self.files = files
+        self._holding: dict[str, list[str]] = {}
+
+    def holding(self, word: str) -> list[str]:
+        if word not in self._holding:
+            needle = word.encode()
+            self._holding[word] = [name for name, data in self.files.items() if needle in data]
+        return self._holding[word]
+
+    def defining(self, name: str) -> list[str]:
+        return self._definitions.get(name.encode(), [])
+
+    @cached_property
+    def _definitions(self) -> dict[bytes, list[str]]:
+        found, patterns = defaultdict(list), list(map(re.compile, _DEFINITIONS))
+        for module, data in self.files.items():
+            data = b"\n" + data
+            for name in {name for pattern in patterns for name in pattern.findall(data)}:
+                found[name].append(module)
+        return found
 
 
 def _matches(regex: re.Pattern[bytes], needle: bytes, data: bytes) -> bool:

@@ -79,7 +79,7 @@ def _best(
 
 def _namesakes(code: SourceIndex, target: Target) -> Iterator[Target]:
     """Definitions of the same name elsewhere."""
-    modules = code.search(target.root, target.name, _DEFINES)
+    modules = code.definers(target.root, target.name, _DEFINES)
     for module in modules if len(modules) <= _MAX_NAMESAKES else ():
         yield Target(module.name, (target.name,))
         for node in module.tree.body if module.tree and len(target.path) > 1 else ():

@@ -75,7 +75,7 @@ class Release:
 class Shelf:
     """The releases of one command. Together they keep `limit` characters of source parsed.
 
-    A syntax tree takes about 35 times the memory of its source.
+    A syntax tree takes about 12 times the memory of its source.
     """
 
     def __init__(self, limit: int) -> None:
@@ -113,7 +113,7 @@ class Shelf:
             self._make_room()
 
     def _make_room(self) -> None:
-        weights = {release: index.weight() for release, index in self._indexes.items()}
+        weights = {release: index.weight for release, index in self._indexes.items()}
         while sum(weights.values()) > self._limit:
             oldest = next(iter(weights))
             del weights[oldest]

@@ -254,7 +254,10 @@ def importers(release: Release, target: Target) -> tuple[str, ...]:
         return ()
     homes = {target.module, *(definition.target.module for definition in wanted)}
     found = []
-    for module in code.search(target.root, target.name):
+    named = code.search(target.root, target.name, r"\bimport .*{}|^\s+{}( as \w+)?[,)]?\s*(#|$)")
+    starred = code.search(target.root, target.name)
+    starred = [module for module in starred if b"import *" in code.files(target.root)[module.name]]
+    for module in sorted({*named, *starred}, key=lambda module: module.name):
         if module.name in homes:
             continue
         names = [Target(module.name, (name,)) for name in _imported_as(module, target.name)]

@@ -6,6 +6,7 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from vllm_compat._contacts.contact import Idiom
@@ -69,40 +70,50 @@ def watched(frame: Frame, node: ast.expr | None) -> tuple[Value, int]:
 
 
 def evaluate(frame: Frame, node: ast.expr | None) -> Value:
-    value = _evaluate(frame, node)
+    # The commonest kinds are told apart before the match, which is slow.
+    if type(node) is ast.Constant:
+        return const(node.value)
+    if type(node) is ast.Name:
+        value = objects.load(frame, node.id)
+    elif type(node) is ast.Attribute:
+        value = _attributes(frame, evaluate(frame, node.value), node.attr)
+    elif type(node) is ast.Call:
+        value = _call(frame, node)
+    else:
+        value = _evaluate(frame, node)
     if value is not UNKNOWN:
         for atom, where in value:
-            if isinstance(atom, Unknown) and atom.is_undecided:
+            if type(atom) is Const:
+                frame.program.release_reads += atom.from_release
+            elif type(atom) is Unknown and atom.is_undecided:
                 frame.program.undecided |= where
-            elif isinstance(atom, Const) and atom.from_release:
-                frame.program.release_reads += 1
     return value
 
 
-def _note_lost_release(frame: Frame, operands: list[Value], unknown: int) -> None:
+def _attributes(frame: Frame, owners: Value, name: str) -> Value:
+    if owners is UNKNOWN and not name.startswith("__"):
+        return UNKNOWN
+    return frame.each(owners, partial(_attribute, frame, name=name))
+
+
+def _note_lost_release(frame: Frame, operands: list[Value], result: Value) -> None:
     """Where the version went into a step, and nothing known came out."""
     for operand in operands:
-        if operand is not UNKNOWN:
-            frame.program.undecided |= release_worlds(operand) & unknown
+        if operand is not UNKNOWN and (worlds := release_worlds(operand)):
+            frame.program.undecided |= worlds & unknown_worlds(result)
 
 
 def _evaluate(frame: Frame, node: ast.expr | None) -> Value:
     match node:
-        case ast.Name(name):
-            return objects.load(frame, name)
-        case ast.Attribute(owner, name):
-            return frame.each(evaluate(frame, owner), lambda atom: _attribute(frame, atom, name))
-        case ast.Constant(value):
-            return const(value)
-        case ast.Call():
-            return _call(frame, node)
         case ast.Subscript(owner, index):
             whole, key = evaluate(frame, owner), evaluate(frame, index)
+            if whole is UNKNOWN:
+                return UNKNOWN
             return each(whole, lambda atom: _subscript(frame, atom, key)) or UNKNOWN
         case ast.BinOp(left, op, right):
             operands = [evaluate(frame, left), evaluate(frame, right)]
             result = combine(op, *operands)
-            _note_lost_release(frame, operands, unknown_worlds(result))
+            _note_lost_release(frame, operands, result)
             return result
         case ast.Compare():
             return _compare(frame, node)
@@ -254,11 +265,12 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
         else:
             may, may_not = objects.truth(frame, fold(_COMPARISONS[type(op)], left, right))
         true, false = true & may, false | may_not
-    _note_lost_release(frame, values, true & false)
+    result = objects.either(true, false)
+    _note_lost_release(frame, values, result)
     for atom, where in values[-1]:
         if isinstance(atom, View) and isinstance(atom.owner, Ref) and in_vllm(atom.owner.dotted):
             frame.program.undecided |= where  # A feature test, as in "x" in vars(Config).
-    return objects.either(true, false)
+    return result
 
 
 def _note_expected(frame: Frame, variable: ast.expr, among: Value) -> None:
@@ -364,10 +376,13 @@ def _call(frame: Frame, node: ast.Call) -> Value:
             keywords |= calls.unpacked(frame, value)
     if args[:1] == [UNKNOWN] and callee and isinstance(method := callee[0][0], Method):
         _note_expected(frame, node.args[0], one(method.receiver))
+    if callee is UNKNOWN and args.count(UNKNOWN) == len(args) and not keywords:
+        frame.program.possible_raises += 1
+        return UNKNOWN
     line, frame.line = frame.line, node.lineno
     _note_call(frame, node, callee)
     result = calls.call(frame, callee, args, keywords, node)
-    _note_lost_release(frame, [callee, *args, *keywords.values()], unknown_worlds(result))
+    _note_lost_release(frame, [callee, *args, *keywords.values()], result)
     frame.line = line
     return result
 

@@ -110,7 +110,9 @@ class Frame:
             frame = frame.caller
 
     def bind(self, name: str, value: Value) -> None:
-        self.program.spend(sum(len(atom.entries) for atom, _ in value if isinstance(atom, Table)))
+        for atom, _ in value:
+            if type(atom) is Table:
+                self.program.spend(len(atom.entries))
         if name in self.globals and self.outer:
             shared = self.module.names
             shared[name] = join(shared.get(name, ()), only(value, self.worlds))

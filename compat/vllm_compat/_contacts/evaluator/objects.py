@@ -5,17 +5,19 @@ from __future__ import annotations
 import builtins
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 from packaging.version import Version
 
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.trace import TracedUse
 from vllm_compat._contacts.evaluator.values import (
+    FALSE,
     MAX_ALTERNATIVES,
     MAX_TEXT,
     NAMESPACE,
     OPAQUE,
+    TRUE,
     UNKNOWN,
     Atom,
     ClassValue,
@@ -67,13 +69,13 @@ def load(frame: Frame, name: str) -> Value:
     scope: Frame | None = frame
     while scope:
         if (value := scope.names.get(name)) is not None:
-            return _settled(frame, value, scope.outer is None)
+            return value if value is UNKNOWN else _settled(frame, value, scope.outer is None)
         scope = scope.outer
     if value := _starred(frame.module, name):
         return value
     if name == "__builtins__":
         return one(View(Ref("builtins"), "__dict__"))
-    return one(Ref(f"builtins.{name}")) if name in _BUILTINS else UNKNOWN
+    return _reference(f"builtins.{name}") if name in _BUILTINS else UNKNOWN
 
 
 def _settled(frame: Frame, value: Value, is_global: bool) -> Value:
@@ -120,12 +122,16 @@ def _global(frame: Frame, module: str, name: str) -> Value | None:
 
 def outside(frame: Frame, dotted: str) -> Value:
     """The value of a name that is not the plugin's."""
-    if dotted in _VERSION_NAMES:
-        return frame.program.version
-    if dotted.replace("_tuple", "") in _VERSION_NAMES:
-        return fold(lambda text: Version(text).release, frame.program.version)
+    if dotted.startswith("vllm.") and dotted.replace("_tuple", "") in _VERSION_NAMES:
+        version = frame.program.version
+        return fold(lambda text: Version(text).release, version) if "_tuple" in dotted else version
+    return _reference(dotted)
+
+
+@lru_cache(maxsize=8192)
+def _reference(dotted: str) -> Value:
     if dotted.endswith(".TYPE_CHECKING"):
-        return const(False)
+        return FALSE
     return one(Ref(dotted)) if len(dotted) <= MAX_TEXT else UNKNOWN
 
 
@@ -325,6 +331,8 @@ def elements(frame: Frame, value: Value) -> tuple[list[Value], bool]:
 
 def truth(frame: Frame, value: Value) -> tuple[int, int]:
     """The worlds in which `value` may be true, and those in which it may be false."""
+    if value is UNKNOWN:
+        return EVERYWHERE, EVERYWHERE
     true = false = ~cover(value)
     for atom, where in value:
         if isinstance(atom, Const) and not atom.value:
@@ -345,7 +353,9 @@ def solid(frame: Frame, atom: Atom) -> int:
 def either(true: int, false: int) -> Value:
     """A boolean from the worlds in which it may be true and false."""
     both = true & false
-    pairs = (Const(True), true & ~both), (Const(False), false & ~both), (OPAQUE, both)
+    if both == EVERYWHERE:
+        return UNKNOWN
+    pairs = (TRUE[0][0], true & ~both), (FALSE[0][0], false & ~both), (OPAQUE, both)
     return tuple(pair for pair in pairs if pair[1])
 
 

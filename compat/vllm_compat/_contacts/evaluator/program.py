@@ -43,7 +43,7 @@ from vllm_compat._declare.versions import VLLM
 #: Statements and table entries, for one module or function with the calls that it makes.
 MAX_STEPS = 300_000
 _MAX_CLOSURES = 200
-_GLOBAL = re.compile(r"\s*global\s+([\w, ]+)")
+_GLOBAL = re.compile(r"global +([\w, ]+)(?:#.*)?$", re.MULTILINE)
 _SETS_GLOBALS = re.compile(r"\n\s+global ")
 _APPLIES = re.compile(r"setattr\((?!self)|sys\.modules|import_module")
 _SETS_ATTRIBUTES = re.compile(r"setattr|patch|wrap_|__dict__|\b(?!self\b)\w+\.\w+ = ")
@@ -162,10 +162,9 @@ class Program:
             possible_raises = self.possible_raises
             self.attempt(frame, partial(execute, frame, file.tree.body))
             self.possible_raises = possible_raises
-            for line in file.lines:
-                if "global" in line and (match := _GLOBAL.match(line)):
-                    for name in match[1].replace(",", " ").split():
-                        frame.names[name] = join(frame.names.get(name, ()), UNKNOWN)
+            for names in _GLOBAL.findall("\n".join(file.lines)):
+                for name in names.replace(",", " ").split():
+                    frame.names[name] = join(frame.names.get(name, ()), UNKNOWN)
         return self._scopes[file]
 
     def absolute(self, file: PluginFile, name: str | None, level: int) -> str:

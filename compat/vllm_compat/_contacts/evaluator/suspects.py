@@ -42,6 +42,8 @@ class SuspectedPatch:
 
 
 def note_call(frame: Frame, node: ast.Call, args: list[Value]) -> None:
+    if all(value is UNKNOWN for value in args[:2]):
+        return
     atoms = [(value or UNKNOWN)[0][0] for value in args]
     for index, atom in enumerate(atoms[:2]):
         spelled = text_of(atom)

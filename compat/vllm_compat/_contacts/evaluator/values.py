@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -191,7 +192,14 @@ def one(atom: Atom) -> Value:
 
 
 def const(value: object, origin: Place | None = None) -> Value:
+    if origin is None and (value is None or isinstance(value, int | str)):
+        return _shared(value)
     return one(Const(value, origin))
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _shared(value: int | str | None) -> Value:
+    return one(Const(value))
 
 
 def sequence(values: Iterable[Value], kind: Literal["tuple", "list"] = "tuple") -> Value:
@@ -209,6 +217,9 @@ NONE, TRUE, FALSE = const(None), const(True), const(False)
 
 
 def only(value: Value, worlds: int) -> Value:
+    if len(value) == 1:
+        atom, where = value[0]
+        return ((atom, where & worlds),) if where & worlds else ()
     return tuple((atom, where & worlds) for atom, where in value if where & worlds)
 
 
@@ -239,6 +250,8 @@ def join(*values: Value) -> Value:
         for i, atom in enumerate(atoms):
             if not (isinstance(atom, Const) and atom.is_release):
                 masks[i] &= ~versioned
+    if atoms == [OPAQUE] and masks == [EVERYWHERE]:
+        return UNKNOWN
     return tuple(pair for pair in zip(atoms, masks, strict=True) if pair[1])
 
 
