@@ -1,4 +1,4 @@
-"""`vllm serve` with two ranks and the whole pack on, watched by `vllm-compat status`."""
+"""`vllm serve` with two ranks and the whole pack on, watched by `status` and at /metrics."""
 
 import os
 import re
@@ -6,6 +6,7 @@ import signal
 import time
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from engine_case import MAX_TOKENS, PROMPTS, states
 from vllm_compat.testing.server import serve
@@ -29,6 +30,11 @@ def start(model, draft_model):
 
 def metric(server, name):
     return float(re.search(rf"^vllm:{name}{{.*}} (\S+)$", server.request("/metrics"), re.M)[1])
+
+
+def samples(server, name):
+    families = text_string_to_metric_families(server.request("/metrics"))
+    return [sample for family in families for sample in family.samples if sample.name == name]
 
 
 def pids(server):
@@ -61,6 +67,16 @@ def test_a_two_rank_server_answers_agrees_and_loses_a_killed_worker(
             "rope.in-place",
         }
         assert server.log.count(processes[0]["digest"]) == 4, "one start-up line for each process"
+
+        exported = {int(s.labels["pid"]): s.labels for s in samples(server, "vllm_compat_info")}
+        assert {pid: labels["digest"] for pid, labels in exported.items()} == {
+            process["pid"]: process["digest"] for process in processes
+        }
+        patches = [sample.labels for sample in samples(server, "vllm_compat_patch_state")]
+        for rank, worker in workers.items():
+            of_rank = {p["patch"]: p["state"] for p in patches if p["rank"] == str(rank)}
+            assert of_rank == states(worker)
+        assert [sample.value for sample in samples(server, "vllm_compat_problems")] == [0]
 
         # Stopped, the others cannot notice and shut down, so only the killed one may drop out.
         victim = workers[1]["pid"]

@@ -112,6 +112,7 @@ REFUSED = {
     "wrap('vllm.tables:TEXT')(lambda old: {**old, 'B': 'b'})": "into ALL (vllm/tables.py:5)",
     "replace('vllm.tables:POOLING', {})": "into ALL (vllm/tables.py:6)",
     "replace('vllm.tables:BLOCK', 32)": "into HALF",
+    "replace('vllm.tables:BLOCK', 32); patch('q').replace('vllm.tables:HALF', 16)": "into HALF",
     "replace('vllm.tables:LIMIT', 6)": "into clip",
     "add('vllm.config:Cache.extra', 0)": "would not take this one",
     "add('vllm.config:Request.extra', None)": "would not take this one",
@@ -134,7 +135,9 @@ REFUSED = {
     "replace('vllm.kinds:Thing', lambda: 0)": "it is a class and the new value is not",
     "replace('vllm.kinds:Thing.method', property(lambda self: 0))": "one of the two is a property",
     "replace('vllm.kinds:Thing.prop', staticmethod(lambda s: 0))": "one of the two is a property",
-    "replace('vllm.kinds:called', 3)": "int, not a function",
+    "replace('vllm.kinds:called', 3)": "is not a function",
+    "replace('vllm.kinds:called', staticmethod(lambda n: 0))": "works only in a class",
+    "replace('vllm.kinds:Thing.method', 'donor:method')": "super() outside a class",
     "replace('vllm.kinds:COMPUTED', 4)": "lazy module",
     f"wrap('vllm.ops:all_reduce'){PASS}": "registered as a torch op",
     "replace('vllm.ops:kernel', lambda x: 0)": "Triton kernel",
@@ -156,4 +159,4 @@ ACCEPTED = {
     "replace('vllm.kinds:Backend.describe', lambda self: 9)": "kinds.Backend.FLASH.describe() == 9",
     "add('vllm.kinds:Backend.extra', lambda self: 9)": "kinds.Backend.FLASH.extra() == 9",
 }
-DONOR = "def dispatch(self, n): return 3 * n"
+DONOR = "def dispatch(self, n): return 3 * n\ndef method(self): super().method()"

@@ -103,6 +103,7 @@ def _details(patches: list[dict[str, Any]]) -> list[_Row]:
         lines += [f"warning: {warning}" for warning in patch.get("warnings", ())]
         lines.append(f"why: {patch['why']}")
         lines += [f"on {target}" for target in patch["targets"]]
+        lines += [f"skips {path}" for path in patch["skipped_files"]]
         lines.append(f"until {patch['remove_when']}")
         rows.append((patch["id"], patch["state"], first))
         rows += [("", "", line) for line in lines]

@@ -38,6 +38,8 @@ KERNEL = (
     "Use replace_kernel(), or give another kernel"
 )
 NOT_A_CLASS = "it is a class and the new value is not. Patch its __init__ instead"
+NOT_A_FUNCTION = "the new value is not a function. Give a function"
+ONLY_IN_A_CLASS = "a property, static method or class method works only in a class. Give a function"
 PROPERTY = "one of the two is a property and the other is not. Match the kinds"
 
 #: The attributes of a class that `LAYOUT` is true of.
@@ -57,6 +59,10 @@ def partly_copied(target: object, holders: list[str]) -> str:
         f"the unpatched {target} was used on import by {', '.join(holders)}. "
         f"If that matters, {EDIT}"
     )
+
+
+def bare_super(owner: str) -> str:
+    return f"the new function calls super() outside a class. Write super({owner}, self) instead"
 
 
 def source_is_read(place: str) -> str:

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import causes
-from vllm_compat._resolve.classes import is_dataclass
 from vllm_compat._resolve.codebase import Codebase
+from vllm_compat._resolve.fields import is_field
 from vllm_compat._resolve.lookup import Definition
 from vllm_compat._resolve.modules import Module
 from vllm_compat._resolve.scopes import DefNode, assigned, dotted, last_name, truth
@@ -43,22 +43,6 @@ class _Evaluation(NamedTuple):
     expression: ast.expr
     names: Sequence[str]
     cls: Definition | None
-
-
-def foreign_bases(code: Codebase, cls: Definition) -> set[str]:
-    """The names of a class's ancestors that come from other packages."""
-    return {ancestor.target.name for ancestor in code.classes.mro(cls) if ancestor.node is None}
-
-
-def has_fields(code: Codebase, cls: Definition) -> bool:
-    """Whether the annotations in a class's body become the parameters of its constructor."""
-    if any(is_dataclass(ancestor.node) for ancestor in code.classes.mro(cls)):
-        return True
-    return not foreign_bases(code, cls).isdisjoint({"BaseModel", "Struct", "NamedTuple"})
-
-
-def is_field(code: Codebase, cls: Definition, node: ast.AnnAssign) -> bool:
-    return last_name(node.annotation) != "ClassVar" and has_fields(code, cls)
 
 
 def _is_data(definition: Definition) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 from vllm_compat._resolve import causes
+from vllm_compat._resolve.flavours import can_stand_in
 from vllm_compat._runtime import caches
 
 _ATTRIBUTES = (property, functools.cached_property)
@@ -142,14 +143,10 @@ def _forwarder(call: Callable[..., Any], kind: str) -> Any:
 def _same_flavour(new: Any, old: Any, wraps: bool) -> Any:
     has, needs = flavour(new), flavour(old)
     decorated = flavour(inspect.unwrap(old))
-    if has == needs:
-        return new if is_function(new) else _forwarder(new, needs)
-    if has == "sync" and (wraps or needs == "a generator"):
-        return _forwarder(new, needs)  # It hands on the original's coroutine or generator.
-    if needs == "sync" and has == decorated == "async":
-        return new
-    if needs == "sync" and has == "a generator" and decorated == "sync":
-        return new
+    if can_stand_in(has, needs, decorated, wraps=wraps):
+        # A sync function hands on the original's coroutine or generator.
+        fits_as_it_is = is_function(new) if has == needs else has != "sync"
+        return new if fits_as_it_is else _forwarder(new, needs)
     hint = ", with upstream's decorators (such as contextmanager)" if has == decorated else ""
     raise Refusal(f"upstream's is {needs} and the new one is {has}. Write the same kind{hint}")
 
@@ -172,10 +169,7 @@ def _closure_for(function: FunctionType, owner: object) -> tuple[CellType, ...] 
     if not isinstance(owner, type) or not _calls_bare_super(function):
         return closure
     if closure is None or "__class__" not in free:
-        raise Refusal(
-            "the new function calls super() outside a class. "
-            f"Write super({owner.__name__}, self) instead"
-        )
+        raise Refusal(causes.bare_super(owner.__name__))
     at = free.index("__class__")
     if owner in closure[at].cell_contents.__mro__[1:]:
         raise Refusal(
@@ -213,9 +207,13 @@ def fitted(new: Any, old: Any, owner: object, *, wraps: bool) -> Any:
         if wraps and new is None:
             raise Refusal("the factory returned None. Return the new value")
         return own_copy(new, owner, fresh=wraps) if is_function(new) else new
+    if not callable(new) and wraps:
+        raise Refusal(
+            f"the new value is {type(new).__name__}, not a function. "
+            "Return the new function from the factory"
+        )
     if not callable(new):
-        way_out = "Return the new function from the factory" if wraps else "Give a function"
-        raise Refusal(f"the new value is {type(new).__name__}, not a function. {way_out}")
+        raise Refusal(causes.NOT_A_FUNCTION)
     if is_function(new):
         new = own_copy(new, owner, fresh=wraps)
     return _same_flavour(new, old, wraps)

@@ -6,7 +6,7 @@ that the processes of its engine keep for `vllm-compat status`. No worker is ask
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
 from typing import Any
 from weakref import WeakSet
 
@@ -51,19 +51,24 @@ class _Collector:
     def describe(self) -> list[Any]:
         return []  # Otherwise registering would collect.
 
-    def collect(self) -> Iterator[Any]:
+    def collect(self) -> list[Any]:
         try:
-            families = _families()
+            return _families()
         except Exception as error:  # vLLM's own metrics are in the same response.
             if not self._has_warned:
                 log.warn(f"/metrics goes without the patches: {type(error).__name__}: {error}")
             self._has_warned = True
-            return
-        yield from families
+            return []
+
+
+collector = _Collector()
 
 
 def export(registry: Any) -> None:
-    """Add our metrics to a Prometheus registry, once."""
-    if registry not in _exported:
+    """Add our metrics to a Prometheus registry, once.
+
+    With several API servers each scrape gets a new registry, and a hook adds them to its collector.
+    """
+    if registry not in _exported and "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
         _exported.add(registry)
-        registry.register(_Collector())
+        registry.register(collector)

@@ -166,9 +166,7 @@ class Slot:
                 new.inner, building.implied_descriptor(self.name, below), new.cache
             )
         elif not is_a(self.owner, type) and new.descriptor is not None:
-            raise Refusal(
-                f"a {type(new.descriptor).__name__} works only in a class. Give a function"
-            )
+            raise Refusal(causes.ONLY_IN_A_CLASS)
         refusals.refuse_value(new.inner, below.inner)
         if below.inner is ABSENT and new.descriptor is None:
             refusals.refuse_addition(self.owner, self.name, new.inner)

@@ -191,6 +191,7 @@ def test_doctor_without_vllm(box):
         ("VLLM_PLUGINS", "", "Set VLLM_PLUGINS=vllm_compat"),
         ("VLLM_PLUGINS", "ascend, vllm_compat", "Set VLLM_PLUGINS=ascend,vllm_compat"),
         ("VCOMPAT_ENABLE", "acme.fiar", "Did you mean acme.fair?"),
+        ("VCOMPAT_DISABLE", "pack:built-in", "which is no pack | Did you mean builtin?"),
         ("VCOMPAT_DISABLED", "all", "Did you mean VCOMPAT_DISABLE?"),
         ("VCOMPAT_PACKS", "absent", "'absent' does not load"),
         ("VCOMPAT_VLLM_VERSION", "0.99.0", "not tracked"),
@@ -201,6 +202,23 @@ def test_doctor_without_vllm(box):
 def test_doctor_on_settings(acme, variable, value, expected):
     os.environ[variable] = value
     assert expected in diagnosis()
+
+
+def test_doctor_only_notes_a_patch_that_stood_down(box):
+    box.write(vllm__a="def f(): pass")
+    box.install("vllm", "0.99.0")
+    box.pack("patch('p', optional=True).replace('vllm.gone:f', id, versions='>=0.35')")
+    os.environ["VCOMPAT_DISABLE"] = "pack:builtin"
+    found = [(p.check, p.is_note) for p in _diagnosis.examine()]
+    assert found == [("vllm", False), ("patch", True)]
+
+
+def test_doctor_on_an_install_that_cannot_start_early(acme, monkeypatch, tmp_path):
+    monkeypatch.setattr("site.getsitepackages", lambda: [str(tmp_path)])
+    os.environ["VCOMPAT_EARLY"] = "1"
+    assert "no site folder has vllm_compat.pth" in diagnosis()
+    (tmp_path / "vllm_compat.pth").touch()
+    assert diagnosis() == ""
 
 
 def test_doctor_on_the_stack(acme):

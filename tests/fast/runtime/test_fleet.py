@@ -220,6 +220,26 @@ def test_metrics_show_the_processes_of_this_engine_and_no_other(box, serve, monk
     assert scrape(registry) == {}
 
 
+SEVERAL = """
+from prometheus_client import CollectorRegistry, generate_latest, multiprocess
+import vllm_compat.auto
+from vllm.v1.metrics.prometheus import get_prometheus_registry
+for registry in (get_prometheus_registry(), CollectorRegistry()):
+    multiprocess.MultiProcessCollector(registry)
+    print(generate_latest(registry).count(b"\\nvllm_compat_info{"))
+"""
+
+
+def test_metrics_with_several_api_servers_where_each_scrape_has_a_new_registry(box, tmp_path):
+    box.write(
+        vllm__v1__metrics__prometheus="import prometheus_client\n"
+        "def get_prometheus_registry(): return prometheus_client.CollectorRegistry()"
+    )
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(tmp_path)
+    done = box.run(SEVERAL)
+    assert done.stdout.split() == ["1", "1"], done.stderr
+
+
 def test_metrics_that_fail_leave_the_rest_of_the_response(box, monkeypatch, caplog):
     monkeypatch.setattr(fleet, "own_engine", lambda: [{}])
     metrics.export(registry := CollectorRegistry())

@@ -15,15 +15,16 @@ from pathlib import Path
 from vllm_compat import _settings
 from vllm_compat._cli._diagnosis.problem import Problem
 from vllm_compat._cli._diagnosis.runners import unused_runners
-from vllm_compat._cli._diagnosis.search_path import hidden_entry_points, shadows
+from vllm_compat._cli._diagnosis.search_path import early_start, hidden_entry_points, shadows
+from vllm_compat._declare.patch import Patch
 from vllm_compat._declare.versions import VLLM
 from vllm_compat._errors import CompatError
 from vllm_compat._runtime import fleet
 from vllm_compat._runtime.refusals import changes_capability
 from vllm_compat._select.installation import InstalledVersion, from_metadata
 from vllm_compat._select.matrix import TrackedRelease, load_matrix
-from vllm_compat._select.packs import Pack, load_pack, pack_names, without_repeats
-from vllm_compat._select.selection import OVERRIDE, Environment, Selection, select
+from vllm_compat._select.packs import Pack, known_packs, load_pack, pack_names, without_repeats
+from vllm_compat._select.selection import OVERRIDE, STOOD_DOWN, Environment, Selection, select
 
 _STACK = ("vllm-compat", VLLM, "torch", "triton", "torch-npu", "vllm-ascend", "vllm-omni", "ray")
 #: Code that is running, or has run, when vLLM loads general plugins.
@@ -119,15 +120,28 @@ def _did_you_mean(word: str, choices: Sequence[str], otherwise: str, cutoff: flo
     return f"Did you mean {similar[0]}?" if similar else otherwise
 
 
-def _variables(ids: Sequence[str]) -> Iterator[Problem]:
+def _names_in_lists(ids: Sequence[str]) -> Iterator[Problem]:
     for variable in (_settings.DISABLE, _settings.ENABLE):
         for pattern in _settings.words(variable):
+            if variable == _settings.DISABLE and pattern.lower().startswith("pack:"):
+                continue
             if pattern.lower() != "all" and not any(_settings.matches(pattern, i) for i in ids):
                 fix = _did_you_mean(pattern, ids, "'vllm-compat list' shows the ids.")
                 yield Problem("settings", f"{variable} names {pattern}, which is no patch", fix)
+    packs = sorted(name for names in known_packs().values() for name in names)
+    for pattern in _settings.disabled_packs():
+        if not any(_settings.matches(pattern, name) for name in packs):
+            fix = _did_you_mean(pattern, packs, f"The packs are {', '.join(packs) or 'none'}.")
+            yield Problem("settings", f"{_settings.DISABLE} names {pattern}, which is no pack", fix)
+
+
+def _variables(patches: Sequence[Patch]) -> Iterator[Problem]:
+    yield from _names_in_lists([patch.id for patch in patches])
+    known = [*_settings.VARIABLES, _settings.FROM_DRIVER]
+    known += [name for patch in patches for name in patch.variables]
     for name in sorted(os.environ):
-        # Packs have variables of their own, so only a near miss counts.
-        if name.startswith(("VCOMPAT", "VLLM_COMPAT")) and name not in _settings.VARIABLES:
+        # Packs and the static tools have variables of their own, so only a near miss counts.
+        if name.startswith(("VCOMPAT", "VLLM_COMPAT")) and name not in known:
             spelled = name.replace("VLLM_COMPAT", "VCOMPAT")
             if fix := _did_you_mean(spelled, _settings.VARIABLES, "", cutoff=0.85):
                 yield Problem("settings", f"{name} is not a setting", fix)
@@ -143,10 +157,17 @@ def _from_error(check: str, error: object) -> Problem:
     return Problem(check, cause, fix)
 
 
+def _stood_down(patch: str, reason: str) -> Problem:
+    way_out = "vLLM runs as it would without that patch."
+    return Problem("patch", f"{patch} {reason.rstrip('.')}", way_out, is_note=True)
+
+
 def _patches(selections: Sequence[Selection]) -> Iterator[Problem]:
     for selection in selections:
         if selection.state == "failed":
             yield _from_error("patch", selection.reason)
+        elif selection.reason.startswith(STOOD_DOWN):
+            yield _stood_down(selection.patch.id, selection.reason)
         for variant in selection.variants:
             about = f"{selection.patch.id} targets {variant.target}"
             if any(fnmatchcase(str(variant.target), pattern) for pattern in _BEFORE_PLUGINS):
@@ -171,6 +192,8 @@ def _running() -> Iterator[Problem]:
             if ". " in warning:
                 yield _from_error("running", f"{name}: {warning}.")
         for patch in process["patches"]:
+            if patch["reason"].startswith(STOOD_DOWN):
+                yield _stood_down(f"{name}: {patch['id']}", patch["reason"])
             if patch.get("missed"):
                 cause, _, fix = patch["reason"].rpartition(": ")
                 yield Problem("pending", f"{name}: {patch['id']} is pending: {cause}", f"{fix}.")
@@ -192,14 +215,19 @@ def _compile_cache(config: str | None) -> Iterator[Problem]:
 
 
 def examine(compilation_config: str | None = None) -> list[Problem]:
-    findings = [*_compile_cache(compilation_config), *_plugins(), *hidden_entry_points()]
+    findings = [
+        *_compile_cache(compilation_config),
+        *_plugins(),
+        *hidden_entry_points(),
+        *early_start(),
+    ]
     packs: list[Pack] = []
     for name in pack_names():
         try:
             packs = without_repeats([*packs, load_pack(name)])
         except CompatError as error:
             findings.append(_from_error("pack", error))
-    findings += _variables([patch.id for pack in packs for patch in pack.patches])
+    findings += _variables([patch for pack in packs for patch in pack.patches])
     try:
         subject = Environment()
         found = subject.found(VLLM)

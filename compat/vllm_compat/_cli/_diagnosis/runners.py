@@ -39,8 +39,9 @@ def _runner_of(module: str) -> str | None:
 
 
 def _runners(selection: Selection) -> set[str]:
-    targets = [variant.target for variant in selection.variants] or selection.patch.targets
-    return {runner for target in targets if (runner := _runner_of(target.module))}
+    modules = [*(variant.target.module for variant in selection.variants), *selection.modules]
+    modules = modules or [target.module for target in selection.patch.targets]
+    return set(filter(None, map(_runner_of, modules)))
 
 
 def _in_use(code: Codebase) -> tuple[list[str], str | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import site
 import sys
 from collections.abc import Iterator
 from importlib import metadata
@@ -55,6 +56,19 @@ def shadows() -> Iterator[Problem]:
     for path in dict.fromkeys(Path(o.removesuffix("/__init__.py")).resolve() for o in origins):
         if not path.is_relative_to(home):
             yield Problem("vllm", f"{path} shadows the installed vLLM in {home}", fix)
+
+
+def early_start() -> Iterator[Problem]:
+    """Python runs .pth files in site folders only, and not in those on PYTHONPATH."""
+    asking = [name for name in (_settings.DIFFS, _settings.EARLY) if os.environ.get(name)]
+    folders = [*site.getsitepackages(), site.getusersitepackages()]
+    if asking and not any(Path(folder, "vllm_compat.pth").is_file() for folder in folders):
+        yield Problem(
+            "early",
+            f"{asking[0]} is set, but no site folder has vllm_compat.pth, so edits come too late "
+            "for the modules that vLLM imports before its plugins",
+            "Install vllm-compat into this environment with pip or uv.",
+        )
 
 
 def _entry_points(distribution: metadata.Distribution) -> _EntryPoints:
