@@ -89,6 +89,8 @@ class PatchPlan:
         tracked = {package: self._tracked(package, matrix) for package in packages}
         for detail in ranges.gaps(patch, tracked):
             yield "gap", detail
+        if detail := self.never_applies(matrix):
+            yield "never-applies", detail
         if ranges.is_deletable(patch, {v: self._was_obsolete(v) for v in tracked[patch.package]}):
             yield (
                 "deletable",
@@ -104,6 +106,25 @@ class PatchPlan:
         held = [t for t in patch.targets if any(r.holds(t.root) for r in self._releases)]
         if lock and held and not (lock.condition(patch) and all(map(lock.package_of, held))):
             yield "not-locked", "it is new or edited; run 'vllm-compat lock'"
+
+    def never_applies(self, matrix: Mapping[str, Sequence[str]]) -> str | None:
+        """Says so if the condition has held since the ranges began, as a mistyped one does."""
+        patch = self.patch
+        own = [change for change in patch.changes if change.package == patch.package]
+        tracked = sorted(self._tracked(patch.package, matrix))
+        answers = {v: self._was_obsolete(v) for v in tracked if not own or ranges.covered(own, v)}
+        held = [version for version, holds in answers.items() if holds]
+        if not held or held[0] != min(answers):
+            return None
+        for version, holds in answers.items():
+            if holds is False or (holds is None and version in self._obsolete):
+                return None
+        which = "tracked" if len(held) == len(answers) else "checked"
+        return (
+            f"its removal condition holds on every {which} release in its range "
+            f"({ranges.span([str(version) for version in held])}), so it never applies: "
+            f"{patch.removal}. Look for a typo in the condition"
+        )
 
     def _tracked(self, package: str, matrix: Mapping[str, Sequence[str]]) -> set[Version]:
         names = (self.lock and self.lock.releases(package)) or matrix.get(package, ())

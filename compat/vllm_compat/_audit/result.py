@@ -43,7 +43,7 @@ class Note:
 
     @property
     def needs_action(self) -> bool:
-        return self.kind in ("deletable", "gap")
+        return self.kind in ("deletable", "gap", "never-applies")
 
 
 @dataclass

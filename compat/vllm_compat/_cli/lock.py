@@ -5,12 +5,15 @@ from __future__ import annotations
 import argparse
 
 from vllm_compat._audit.check import SHELF_LIMIT, lock_of
+from vllm_compat._audit.plan import PatchPlan
 from vllm_compat._cli._releases import add_release_options, distributions, releases_of
 from vllm_compat._cli._shared import add_pack_option, packs_of, print_json
 from vllm_compat._errors import CompatError
 from vllm_compat._fix.locking import make_lock
 from vllm_compat._fix.writing import write_whole
 from vllm_compat._report.escaping import plain
+from vllm_compat._select.lock import Lock
+from vllm_compat._select.packs import Pack
 from vllm_compat._upstream.release import open_shelf
 
 
@@ -21,6 +24,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check", action="store_true", help="write nothing, and exit with 1 if a lock would change"
     )
+
+
+def _notes(pack: Pack, lock: Lock) -> list[dict[str, str]]:
+    notes = []
+    for patch in pack.patches:
+        if detail := PatchPlan(patch, lock, []).never_applies({}):
+            notes.append({"kind": "never-applies", "patch": patch.id, "detail": detail})
+    return notes
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
         # All are made before any is written, so that an error leaves every file as it was.
         locks = {path: make_lock(pack, releases, old) for path, (pack, old) in packs.items()}
     results = []
+    notes = [note for path, lock in locks.items() for note in _notes(packs[path][0], lock)]
     for path, lock in locks.items():
         pack, old = packs[path]
         changed = old is None or old.text() != lock.text()
@@ -54,5 +66,8 @@ def run(args: argparse.Namespace) -> int:
             counts = ", ".join(f"{len(some)} of {dist}" for dist, some in lock.locked.items())
             print(plain(f"{path}: {state} (releases: {counts or 'none'})"))
     if args.json:
-        print_json({"locks": results})
+        print_json({"locks": results, "notes": notes})
+    else:
+        for note in notes:
+            print(plain(f"{note['kind']}: {note['patch']}: {note['detail']}"))
     return int(any(result["state"] == "out of date" for result in results))
