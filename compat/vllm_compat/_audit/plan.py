@@ -89,8 +89,8 @@ class PatchPlan:
         tracked = {package: self._tracked(package, matrix) for package in packages}
         for detail in ranges.gaps(patch, tracked):
             yield "gap", detail
-        if detail := self.never_applies(matrix):
-            yield "never-applies", detail
+        if always := self.never_applies(matrix):
+            yield "never-applies", always
         if ranges.is_deletable(patch, {v: self._was_obsolete(v) for v in tracked[patch.package]}):
             yield (
                 "deletable",
