@@ -27,9 +27,9 @@ def _globals(module: str) -> dict[str, Any]:
 
 
 def module_text(name: str) -> str:
-    file = _globals(name).get("__file__")
+    file = str(_globals(name).get("__file__"))
     try:
-        return Path(file).read_text("utf-8-sig", "replace") if str(file).endswith(".py") else ""
+        return Path(file).read_text("utf-8-sig", "replace") if file.endswith(".py") else ""
     except OSError:
         return ""
 
