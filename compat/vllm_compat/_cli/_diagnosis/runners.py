@@ -74,7 +74,8 @@ def unused_runners(selections: Sequence[Selection], subject: Environment) -> Ite
             f"or choose the runner with {variable}." if variable else "or narrow its range."
         )
         if runners.isdisjoint(used):
-            yield Problem("runner", f"{about}, but {release} uses {other}", fix)
+            cause = f"{about}, but {release} uses {other}"
+            yield Problem("runner", cause, fix, is_note=selection.patch.optional)
         else:
             cause = f"{about}, but {release} chooses one for each model, and may choose {other}"
             yield Problem("runner", cause, fix, is_note=True)
