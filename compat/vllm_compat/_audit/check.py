@@ -10,11 +10,13 @@ from dataclasses import replace
 from vllm_compat._audit.plan import PatchPlan
 from vllm_compat._audit.result import Audit, Note, Row, merged, worth_listing
 from vllm_compat._audit.reviewed import Fetch, ReviewedCode
+from vllm_compat._contacts import edits, patches
 from vllm_compat._contacts.contact import Contact, DeclarationContact, Idiom, PatchContact
 from vllm_compat._contacts.files import Plugin
 from vllm_compat._contacts.pack import PackSurvey
 from vllm_compat._contacts.scene import Scene
 from vllm_compat._declare.patch import Patch, Variant
+from vllm_compat._declare.sources import SourceChange
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM
 from vllm_compat._rules._case import Case, Review
@@ -27,6 +29,8 @@ from vllm_compat._upstream.release import Release
 
 #: Characters of upstream that a check keeps parsed.
 SHELF_LIMIT = 7_000_000
+#: What counts for an assignment in the pack's own code, which no lock has reviewed.
+_OWN_BREAKS = (Verdict.MISSING, Verdict.SIGNATURE)
 
 
 def lock_of(pack: Pack) -> Lock | None:
@@ -55,7 +59,7 @@ class _PackCheck:
         self._plans = [PatchPlan(patch, lock, releases) for patch in pack.patches]
         self._bases: dict[tuple[Variant, Target, Release], tuple[Release, Review | None]] = {}
         for release in releases:
-            for _, variant in self._chosen(release):
+            for variant in (c for _, c in self._chosen(release) if isinstance(c, Variant)):
                 for target in _targets(variant, release):
                     found = reviewed.base_of(lock, variant, target, release)
                     self._bases[variant, target, release] = found
@@ -68,12 +72,11 @@ class _PackCheck:
         for gap in dict.fromkeys(self._survey.plugin.gaps):
             self._gaps[self._survey.unit_at(gap.place)].append(gap)
 
-    def _chosen(self, release: Release) -> Iterator[tuple[Patch, Variant]]:
+    def _chosen(self, release: Release) -> Iterator[tuple[Patch, Variant | SourceChange]]:
         for plan in self._plans:
             choice = plan.choices.get(release)
             for change in choice.chosen if choice and not choice.is_obsolete else ():
-                if isinstance(change, Variant):
-                    yield plan.patch, change
+                yield plan.patch, change
 
     def add_to(self, audit: Audit) -> None:
         plugin, matrix = self._survey.plugin, load_matrix()
@@ -112,12 +115,16 @@ class _PackCheck:
             condition=patch.remove_when,
             package=patch.package,
             patch=patch,
+            is_unmet=patch.required and not (choice.chosen or choice.is_obsolete),
         )
         shared = self._judge(declaration, release, base)
         for change in choice.chosen or choice.candidates:
             findings = list(shared)
-            if isinstance(change, Variant) and change in choice.chosen and not choice.is_obsolete:
-                findings += self._of_variant(patch, change, release)
+            if choice.chosen and not choice.is_obsolete:
+                if isinstance(change, Variant):
+                    findings += self._of_variant(patch, change, release)
+                else:
+                    findings += self._of_edit(patch, change, release)
             yield str(change.target if isinstance(change, Variant) else change), findings
 
     def _of_variant(self, patch: Patch, variant: Variant, release: Release) -> Iterator[Finding]:
@@ -145,15 +152,21 @@ class _PackCheck:
         found = [f for u in self._survey.units_of(variant) for f in self._of_unit(u, release, base)]
         yield from sorted(found, key=lambda finding: finding.place)
 
+    def _of_edit(self, patch: Patch, change: SourceChange, release: Release) -> list[Finding]:
+        """Its text is its review, so it has no base."""
+        contact = edits.declared(change, patch.id, self._survey.place_of(patch))
+        return self._judge(contact, release, release)
+
     def _of_unit(self, unit: ast.AST, release: Release, base: Release) -> list[Finding]:
         """What breaks in one function or module of the pack's own code."""
         if (unit, release, base) not in self._of_units:
             self._scene(release, base)
             findings: list[Finding] = []
             for contact in self._contacts[release, base].get(unit, ()):
-                findings += filter(
-                    lambda finding: finding.kind, self._judge(contact, release, base)
-                )
+                is_site = isinstance(contact, PatchContact)
+                for finding in self._judge(contact, release, base):
+                    if finding.kind and not (is_site and finding.verdict not in _OWN_BREAKS):
+                        findings.append(finding)
             for place, message in self._gaps.get(unit, ()):
                 is_fatal = isinstance(unit, ast.Module) and not unit.body
                 verdict = Verdict.MISSING if is_fatal else Verdict.UNKNOWN
@@ -169,12 +182,27 @@ class _PackCheck:
 
     def _scene(self, release: Release, base: Release) -> Scene:
         if (release, base) not in self._scenes:
-            declared = [self._survey.contact(*chosen, release) for chosen in self._chosen(release)]
-            scene = self._scenes[release, base] = Scene(self._survey, release, base, declared)
+            declared = list(self._declared(release))
+            # The pack's own code may assign to vLLM too, as any plugin's does.
+            assigned = [
+                contact
+                for contact in patches.collect(self._survey, release, base)
+                if isinstance(contact, PatchContact) and not contact.idiom.is_declared
+            ]
+            scene = self._scenes[release, base] = Scene(
+                self._survey, release, base, [*declared, *assigned]
+            )
             by_unit = self._contacts[release, base] = defaultdict(list)
             for contact in scene.contacts[len(declared) :]:
                 by_unit[self._survey.unit_at(contact.place)].append(contact)
         return self._scenes[release, base]
+
+    def _declared(self, release: Release) -> Iterator[Contact]:
+        for patch, change in self._chosen(release):
+            if isinstance(change, Variant):
+                yield self._survey.contact(patch, change, release)
+            else:
+                yield edits.declared(change, patch.id, self._survey.place_of(patch))
 
 
 def _targets(variant: Variant, release: Release) -> list[Target]:

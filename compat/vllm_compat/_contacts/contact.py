@@ -156,6 +156,8 @@ class Replacement:
     is_known: bool = True
     #: Where it can be imported from, if it is there just as it is installed.
     home: Target | None = None
+    #: For what stands in for a module: all the names that it has, if those are known.
+    names: frozenset[str] | None = None
     #: Why a replacement that is named does not load.
     problem: str = ""
 
@@ -215,3 +217,5 @@ class DeclarationContact(Contact):
     package: str
     #: None in a scan, which reads declarations and runs none.
     patch: Patch | None = None
+    #: It is required, and neither obsolete nor covered by a range.
+    is_unmet: bool = False

@@ -52,6 +52,7 @@ class PackSurvey(Survey):
             self._by_line[function.scope.file.module, first_line].append(function)
         self._installed: dict[Variant, Value] = {}
         self._roots: dict[Variant, list[ast.AST]] = defaultdict(list)
+        self._factories: set[ast.AST] = set()
         self._readers: dict[Variant, ReplacementReader] = {}
         for patch in pack.patches:
             for variant in patch.variants:
@@ -83,14 +84,15 @@ class PackSurvey(Survey):
         found, todo = set(), list(self._roots[variant])
         while todo:
             unit = todo.pop()
-            if unit not in found:
+            # A factory is the runtime's to call, in its own range only.
+            if unit not in found and (unit not in self._factories or unit in self._roots[variant]):
                 found.add(unit)
                 todo += self.trace.needs.get(unit, ())
         return found
 
     def _follow(self, variant: Variant) -> None:
         self._installed[variant] = UNKNOWN
-        self._readers[variant] = ReplacementReader(self.worlds, variant.target.dotted)
+        self._readers[variant] = ReplacementReader(self.program, variant.target.dotted)
         if not self.plugin.files:
             return
         frame = self.program.frame_outside()
@@ -101,6 +103,7 @@ class PackSurvey(Survey):
                 if isinstance(atom, FunctionValue | ClassValue) and atom.node:
                     self._roots[variant].append(atom.node)
             if variant.action == "wrap":
+                self._factories.update(self._roots[variant])
                 code = wrapped(frame, code, variant.target.dotted)
             self._installed[variant] = code
 

@@ -18,6 +18,8 @@ from vllm_compat._contacts.contact import (
     Site,
     StraySite,
 )
+from vllm_compat._contacts.edits import collect_diffs
+from vllm_compat._contacts.evaluator.program import Program
 from vllm_compat._contacts.evaluator.values import only
 from vllm_compat._contacts.evaluator.worlds import Worlds, exact, in_vllm
 from vllm_compat._contacts.replacements import ReplacementReader
@@ -40,9 +42,15 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
                 if contact.excludes(other) and not (site.runs(0) and other_site.runs(0)):
                     contact = replace(contact, reach=Reach.DIVERTED)
         yield contact
-    for place, patch_id, condition, package in dict.fromkeys(survey.trace.conditions):
+    yield from collect_diffs(survey, release)
+    for place, patch_id, condition, package, unmet in survey.trace.conditions:
         yield DeclarationContact(
-            place=place, name=patch_id, target=Target(""), condition=condition, package=package
+            place=place,
+            name=patch_id,
+            target=Target(""),
+            condition=condition,
+            package=package,
+            is_unmet=bool(unmet() & exact(survey.index(release))),
         )
 
 
@@ -74,10 +82,12 @@ def _contact(survey: Survey, site: TracedSite, release: Release) -> Site:
     target = Target(name) if site.idiom is Idiom.MODULE_SWAP else worlds.target(release, name)
     common = replace(common, target=target, on_failure=_on_failure(site, index))
     value = only(site.value, exact(index)) or site.value
-    has_code = site.idiom not in (Idiom.TABLE, Idiom.FIELD, Idiom.DELETE, Idiom.MODULE_SWAP)
+    has_code = site.idiom not in (Idiom.TABLE, Idiom.FIELD, Idiom.DELETE)
+    reader = _reader(survey.program, site, name)
+    read = reader.read_module if site.idiom is Idiom.MODULE_SWAP else reader.read
     return PatchContact(
         **vars(common),
-        replacements=_reader(worlds, site, name).read(value, release) if has_code else (),
+        replacements=read(value, release) if has_code else (),
         is_on_instance=bool(target.path) and target != worlds.written(release, name),
         sweeps=site.sweeps or site.idiom.is_declared,
         is_shim=site.is_shim,
@@ -86,8 +96,8 @@ def _contact(survey: Survey, site: TracedSite, release: Release) -> Site:
 
 
 @lru_cache(maxsize=4096)
-def _reader(worlds: Worlds, site: TracedSite, name: str) -> ReplacementReader:
-    return ReplacementReader(worlds, name, site.saved_as)
+def _reader(program: Program, site: TracedSite, name: str) -> ReplacementReader:
+    return ReplacementReader(program, name, site.saved_as)
 
 
 def _is_foreign(worlds: Worlds, release: Release, name: str) -> bool:

@@ -9,15 +9,19 @@ from inspect import Signature
 
 from vllm_compat._contacts.contact import Part, Replacement
 from vllm_compat._contacts.evaluator import objects
+from vllm_compat._contacts.evaluator.program import Program
 from vllm_compat._contacts.evaluator.values import (
     Atom,
     ClassValue,
     FunctionValue,
+    Instance,
+    ModuleValue,
     Ref,
     Value,
     atoms_of,
+    one,
 )
-from vllm_compat._contacts.evaluator.worlds import Worlds, in_vllm
+from vllm_compat._contacts.evaluator.worlds import in_vllm
 from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.sites import SAVED
 from vllm_compat._declare.target import Target
@@ -33,13 +37,14 @@ NOT_KNOWN = Replacement(is_known=False)
 class ReplacementReader:
     """For one patch. `original` is its target, and `saved_as` the other names that it gave it."""
 
-    def __init__(self, worlds: Worlds, original: str, saved_as: frozenset[str] = frozenset()):
-        self._worlds, self._original, self._saved_as = worlds, Ref(original), saved_as
+    def __init__(self, program: Program, original: str, saved_as: frozenset[str] = frozenset()):
+        self._program, self._worlds = program, program.worlds
+        self._original, self._saved_as = Ref(original), saved_as
         self._read: dict[Atom, Replacement] = {}
 
     def read(self, value: Value, release: Release) -> tuple[Replacement, ...]:
         found: dict[object, Replacement] = {}
-        for atom in atoms_of(value):
+        for atom in map(_callable, atoms_of(value)):
             if isinstance(atom, FunctionValue | ClassValue):
                 if atom not in self._read:
                     self._read[atom] = self._of_code(atom)
@@ -47,6 +52,28 @@ class ReplacementReader:
             elif isinstance(atom, Ref) and (theirs := self._of_upstream(atom, release)):
                 found[atom] = theirs
         return tuple(found.values()) or (NOT_KNOWN,)
+
+    def read_module(self, value: Value, release: Release) -> tuple[Replacement, ...]:
+        """What is put into ``sys.modules``. Its functions are its parts."""
+        found = []
+        for atom in atoms_of(value):
+            members, is_complete = self._members(atom)
+            parts = []
+            for name, member in members.items():
+                functions = [a for a in atoms_of(member) if isinstance(a, FunctionValue)]
+                if len(functions) == 1:
+                    parts.append(replace(self._part(functions[0], name), binding="staticmethod"))
+            is_complete = is_complete and "__getattr__" not in members
+            found.append(
+                Replacement(tuple(parts), names=frozenset(members) if is_complete else None)
+            )
+        return tuple(found)
+
+    def _members(self, atom: Atom) -> tuple[dict[str, Value], bool]:
+        if isinstance(atom, Instance) and atom.cls is None:
+            return atom.members, bool(atom.members)
+        scope = self._program.scope_of(atom.module) if isinstance(atom, ModuleValue) else None
+        return (scope.names, not scope.stars) if scope else ({}, False)
 
     def _of_upstream(self, name: Ref, release: Release) -> Replacement | None:
         if name == self._original:
@@ -106,6 +133,15 @@ class ReplacementReader:
             if part.calls_to_original or _may_be_original(call, part.member):
                 part = replace(part, builds_on_original=True)
         return part
+
+
+def _callable(atom: Atom) -> Atom:
+    """For an object of the plugin's that can be called, the method that answers."""
+    methods = atom.cls.lookup("__call__") if isinstance(atom, Instance) and atom.cls else None
+    for method in atoms_of(methods or ()):
+        if isinstance(method, FunctionValue):
+            return replace(method, kind="staticmethod", bound=(one(atom),))
+    return atom
 
 
 def _calls_in(node: ast.AST) -> Iterator[ast.Call]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from vllm_compat._contacts import uses
+from vllm_compat._contacts import edits, kernels, uses
 from vllm_compat._contacts.contact import Contact, Idiom, PatchContact
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._declare.target import Target
@@ -16,7 +16,11 @@ from vllm_compat._upstream.symbols import symbol
 #: Given a survey, a release and the base that it is compared with, which may be the same one.
 Collector = Callable[[Survey, Release, Release], Iterable[Contact]]
 #: For a plugin's or a pack's own code. Each of the two commands adds the patches themselves.
-COLLECTORS: tuple[Collector, ...] = (uses.collect,)
+COLLECTORS: tuple[Collector, ...] = (
+    uses.collect,
+    edits.collect,
+    kernels.collect,
+)
 
 
 class Scene:

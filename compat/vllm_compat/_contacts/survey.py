@@ -15,6 +15,7 @@ from vllm_compat._contacts.evaluator.values import Value
 from vllm_compat._contacts.evaluator.worlds import Worlds, by_version, decided, exact
 from vllm_compat._contacts.files import Place, Plugin, PluginFile
 from vllm_compat._contacts.sites import TracedSite, find_sites, supplied_names
+from vllm_compat._declare.sources import Diff
 from vllm_compat._resolve.scopes import DefNode, last_name
 from vllm_compat._upstream.release import Release
 
@@ -47,6 +48,11 @@ class Survey:
         for site in self.sites:
             if site.targets:
                 yield site.name, site.value
+
+    @cached_property
+    def loose_diffs(self) -> dict[str, Diff]:
+        """The plugin's diff files, by their path."""
+        return {diff.path: Diff(self.plugin.locations[diff.path]) for diff in self.plugin.diffs}
 
     def supplies(self, release: Release, dotted: str) -> bool:
         """Whether the plugin itself puts this name, or what holds it, into vLLM."""

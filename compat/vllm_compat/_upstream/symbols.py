@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import textwrap
 from collections.abc import Sequence
 from difflib import unified_diff
 from inspect import Signature
@@ -233,6 +234,53 @@ def _head(lines: list[str]) -> str:
 def defines_attribute(release: Release, name: str) -> bool:
     """Whether any class of vLLM's has a method, field or attribute of this name."""
     return bool(release.code.search("vllm", name, r"^\s+((async )?def {}|(self\.)?{}( =|:) )"))
+
+
+@fact
+def has_text(release: Release, target: Target, is_dedented: bool, text: str) -> bool:
+    """Whether this stands, exactly, in a module's file or in what ``getsource`` would give."""
+    for _, module, node in release.code.resolve(target).definitions:
+        whole = module.text if module else ""
+        if isinstance(node, ast.stmt):
+            first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            whole = "\n".join(whole.split("\n")[first - 1 : node.end_lineno]) + "\n"
+        if text in (textwrap.dedent(whole) if is_dedented else whole):
+            return True
+    return False
+
+
+@fact
+def is_forwarded(release: Release, target: Target) -> bool:
+    """Whether a module's ``__getattr__`` is all that serves this name."""
+    module = release.code.module(target.module) if len(target.path) == 1 else None
+    scope = module.scope if module else None
+    if scope is None or scope.get(target.name) or not scope.get("__getattr__"):
+        return False
+    return not release.code.module(target.dotted) and not symbol(release, target).is_gone
+
+
+@fact
+def taken_from(release: Release, name: str) -> tuple[tuple[str, str], ...]:
+    """What other modules import from this one, or read off it: each name with a place that does."""
+    code, found = release.code, dict[str, str]()
+    root, last = name.partition(".")[0], name.rpartition(".")[2]
+    for module in code.search(root, last, r"\b(from|import)\b.*{}|^\s+{},"):
+        aliases = {name}
+        nodes = list(ast.walk(module.tree)) if module.tree and module.name != name else []
+        for node in nodes:
+            if isinstance(node, ast.ImportFrom):
+                origin = module.absolute(node.module, node.level)
+                aliases |= {a.asname or a.name for a in node.names if f"{origin}.{a.name}" == name}
+                for alias in node.names if origin == name else ():
+                    found.setdefault(alias.name, f"{module.file}:{node.lineno}")
+            elif isinstance(node, ast.Import):
+                aliases |= {
+                    alias.asname for alias in node.names if alias.asname and alias.name == name
+                }
+        for node in nodes:
+            if isinstance(node, ast.Attribute) and ".".join(dotted(node.value)) in aliases:
+                found.setdefault(node.attr, f"{module.file}:{node.lineno}")
+    return tuple(sorted(pair for pair in found.items() if pair[0] != "*"))
 
 
 @fact

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Literal
 
 from vllm_compat._contacts.contact import Idiom
-from vllm_compat._contacts.evaluator import calls, objects, writes
+from vllm_compat._contacts.evaluator import calls, objects, paths, writes
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.trace import TracedUse
 from vllm_compat._contacts.evaluator.values import (
@@ -40,6 +40,7 @@ from vllm_compat._contacts.evaluator.values import (
     only,
     release_worlds,
     sequence,
+    text_of,
     unknown_worlds,
 )
 from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, EVERYWHERE, in_vllm
@@ -226,6 +227,9 @@ def _subscript(frame: Frame, atom: Atom, key: Value) -> Value:
 
 
 def combine(op: ast.operator, left: Value, right: Value) -> Value:
+    if isinstance(op, ast.Div) and any(map(text_of, atoms_of(right))):
+        return paths.joined(left, right)
+
     def step(a: Atom, b: Atom) -> Value:
         if isinstance(a, Table) and isinstance(b, Table) and isinstance(op, ast.Add | ast.BitOr):
             if a.entries and is_dull(one(a)) and is_dull(one(b)):
@@ -262,6 +266,9 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
         if isinstance(op, ast.Is | ast.IsNot):
             same = objects.truth(frame, _identical(frame, left, right))
             may, may_not = same if isinstance(op, ast.Is) else reversed(same)
+        elif isinstance(op, ast.In | ast.NotIn) and (inside := _inside(frame, left, right)):
+            held = objects.truth(frame, inside)
+            may, may_not = held if isinstance(op, ast.In) else reversed(held)
         else:
             may, may_not = objects.truth(frame, fold(_COMPARISONS[type(op)], left, right))
         true, false = true & may, false | may_not
@@ -271,6 +278,14 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
         if isinstance(atom, View) and isinstance(atom.owner, Ref) and in_vllm(atom.owner.dotted):
             frame.program.undecided |= where  # A feature test, as in "x" in vars(Config).
     return result
+
+
+def _inside(frame: Frame, part: Value, whole: Value) -> Value | None:
+    """``part in whole``, if a model of the whole answers that."""
+    models = [
+        a.value for a in atoms_of(whole) if isinstance(a, Const) and isinstance(a.value, Modelled)
+    ]
+    return each(part, partial(models[0].contains, frame)) if models else None
 
 
 def _note_expected(frame: Frame, variable: ast.expr, among: Value) -> None:

@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 
 from packaging.version import Version
 
+from vllm_compat._contacts.evaluator import paths
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.trace import TracedUse
 from vllm_compat._contacts.evaluator.values import (
@@ -186,6 +187,10 @@ def _of_ref(frame: Frame, dotted: str, name: str) -> Value:
         return const(dotted.rpartition(".")[2]) if dotted[-1:].isalnum() else UNKNOWN
     if name == "__module__":
         return const(home) if (home := frame.program.worlds.home(dotted)) else UNKNOWN
+    if name == "__file__" and in_vllm(dotted):
+        return paths.file_of(frame.program.worlds, dotted)
+    if name == "__path__" and in_vllm(dotted):
+        return sequence([const(paths.KnownPath(tuple(dotted.split("."))))])
     if name == "__func__":
         return one(Ref(dotted))
     if name == "__globals__":
@@ -373,5 +378,7 @@ def require(frame: Frame, dotted: str, *, importing: bool) -> bool:
 
 def read(frame: Frame, dotted: str) -> None:
     """Note that the code takes a name from a module or a class of vLLM's."""
+    if dotted.endswith((".__file__", ".__path__")):
+        return
     if not require(frame, dotted, importing=False):
         frame.program.trace.uses[TracedUse(frame.place, dotted, frame.unit)] |= frame.marked

@@ -13,6 +13,7 @@ from vllm_compat._contacts.evaluator.values import (
     OPAQUE,
     UNKNOWN,
     ClassValue,
+    Const,
     FunctionValue,
     Instance,
     ModuleValue,
@@ -270,7 +271,7 @@ def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> None:
             suppressed += source.args
         if any(isinstance(atom, Instance) for atom in atoms_of(value)):
             calls.call_method(frame, value, "__enter__", [])
-        else:
+        elif not any(isinstance(atom, Const) for atom in atoms_of(value)):  # An open file stays.
             value = UNKNOWN
         if part.optional_vars:
             assign(frame, part.optional_vars, value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from vllm_compat._contacts.evaluator.values import Ref, Value
 from vllm_compat._contacts.evaluator.worlds import EVERYWHERE
 from vllm_compat._contacts.files import Place
 from vllm_compat._declare.conditions import Condition
+from vllm_compat._declare.sources import SourceChange
 from vllm_compat._declare.target import Target
 from vllm_compat._upstream.signatures import CallShape
 
@@ -64,6 +66,40 @@ class TracedCondition(NamedTuple):
     patch_id: str
     condition: Condition
     package: str
+    #: The worlds in which it is required, and neither obsolete nor covered by a range.
+    unmet: Callable[[], int]
+
+
+class TracedChange(NamedTuple):
+    """A declared `edit` or `diff`."""
+
+    place: Place
+    patch_id: str
+    change: SourceChange
+    unit: ast.AST
+    worlds: int
+
+
+class TracedAnchor(NamedTuple):
+    """``replace`` on the text of a module's file, or of a definition."""
+
+    place: Place
+    unit: ast.AST
+    dotted: str
+    is_file: bool
+    is_dedented: bool
+    anchor: str
+    new: str | None
+
+
+class TracedKernel(NamedTuple):
+    """An entry of the table that ``register_kernels`` is given."""
+
+    place: Place
+    dotted: str
+    unit: ast.AST
+    worlds: int
+    value: Value
 
 
 def _edges() -> Edges:
@@ -76,6 +112,9 @@ class Trace:
     #: Each with the worlds in which it runs and nothing catches its failure.
     imports: dict[TracedImport, int] = field(default_factory=lambda: defaultdict(int))
     uses: dict[TracedUse, int] = field(default_factory=lambda: defaultdict(int))
+    anchors: dict[TracedAnchor, int] = field(default_factory=lambda: defaultdict(int))
+    kernels: list[TracedKernel] = field(default_factory=list)
+    changes: list[TracedChange] = field(default_factory=list)
     conditions: list[TracedCondition] = field(default_factory=list)
     #: The worlds in which a statement, or one side of an expression, runs if its unit does.
     visits: dict[ast.AST, int] = field(default_factory=lambda: defaultdict(int))

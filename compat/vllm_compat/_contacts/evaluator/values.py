@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MAX_ALTERNATIVES = 40
 MAX_ENTRIES = 2_000
 MAX_TEXT = 500
+_MAX_COMPUTED_TEXT = 4_000
 
 FunctionNode: TypeAlias = "ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda"
 
@@ -52,6 +53,9 @@ class Modelled:
         return None
 
     def call(self, name: str, call: Any) -> Value:
+        return UNKNOWN
+
+    def contains(self, frame: Frame, part: Atom) -> Value:
         return UNKNOWN
 
     def combine(self, operator: ast.operator, other: Const) -> Value:
@@ -376,7 +380,7 @@ def _plain(atom: Atom, depth: int) -> list[_Combination]:
 def _lift(result: object, origin: Place | None, from_release: bool) -> Value:
     if isinstance(result, tuple | list):
         return sequence(_lift(item, origin, from_release) for item in result)
-    if isinstance(result, str | bytes) and len(result) > MAX_TEXT:
+    if isinstance(result, str | bytes) and len(result) > _MAX_COMPUTED_TEXT:
         return UNKNOWN
     if result is None or isinstance(result, bool):
         return const(result)

@@ -68,6 +68,9 @@ class Worlds:
             self._targets[release, dotted] = split(dotted, release, self.releases[0])
         return self._targets[release, dotted]
 
+    def module_or_symbol(self, release: Release, dotted: str, is_module: bool) -> Target:
+        return Target(dotted) if is_module else self.written(release, dotted)
+
     def target(self, release: Release, dotted: str) -> Target:
         return on_its_class(release, self.written(release, dotted))
 

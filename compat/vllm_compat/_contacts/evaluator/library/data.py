@@ -24,8 +24,10 @@ from vllm_compat._contacts.evaluator.values import (
     UNKNOWN,
     Atom,
     ClassValue,
+    Const,
     FunctionValue,
     Instance,
+    Modelled,
     Ref,
     Table,
     TableItem,
@@ -72,7 +74,11 @@ def _specifiers(c: LibraryCall) -> Value:
 
 @models("str")
 def _str(c: LibraryCall) -> Value:
-    return each(c.arg(0), lambda a: one(a) if text_of(a) else fold(str, one(a)))
+    def step(atom: Atom) -> Value:
+        is_kept = isinstance(atom, Const) and isinstance(atom.value, str | Modelled)
+        return one(atom) if is_kept else fold(str, one(atom))
+
+    return each(c.arg(0), step)
 
 
 @models("int")
@@ -187,6 +193,11 @@ def _namespace(c: LibraryCall) -> Value:
     return one(Instance(None, dict(c.keywords)))
 
 
+@models("types.ModuleType")
+def _module_type(c: LibraryCall) -> Value:
+    return one(Instance(None))
+
+
 @models("typing.cast")
 def _cast(c: LibraryCall) -> Value:
     return c.arg(1)
@@ -238,6 +249,7 @@ def _context_manager(c: LibraryCall) -> Value:
 
 
 @models("functools.lru_cache", "functools.cache", "triton.jit")
+@models("torch.compile", "torch.compiler.disable", "torch._dynamo.disable")
 def _transparent(c: LibraryCall) -> Value:
     return c.arg(0) if holds(c.arg(0), FunctionValue) else KEEPS_FUNCTION
 

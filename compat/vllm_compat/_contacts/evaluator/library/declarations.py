@@ -10,9 +10,10 @@ from vllm_compat._contacts.contact import Idiom
 from vllm_compat._contacts.evaluator import objects, writes
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.library.model import LibraryCall, Model, models
-from vllm_compat._contacts.evaluator.trace import TracedCondition
+from vllm_compat._contacts.evaluator.trace import TracedChange, TracedCondition
 from vllm_compat._contacts.evaluator.values import (
     NONE,
+    TRUE,
     UNKNOWN,
     Atom,
     ClassValue,
@@ -31,6 +32,7 @@ from vllm_compat._contacts.evaluator.values import (
 from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, both, in_vllm
 from vllm_compat._declare import conditions
 from vllm_compat._declare.conditions import Condition
+from vllm_compat._declare.sources import Diff, Edit, SourceChange
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM, Range, canonical
 from vllm_compat._errors import DeclarationError
@@ -72,13 +74,13 @@ def _text(value: Value) -> str | None:
 @models("vllm_compat.Patch")
 def _patch(c: LibraryCall) -> Value:
     package = canonical(_text(c.keywords.get("package", const(VLLM))) or "?")
-    patch = _DeclaredPatch(package, c.frame.program.worlds.all)
+    patch = _DeclaredPatch(_text(c.arg(0, "id")) or "?", package, c.frame.program.worlds.all)
+    patch.is_required = c.keywords.get("required") == TRUE
     for atom in atoms_of(c.keywords.get("remove_when", ())):
         if isinstance(atom, Const) and isinstance(atom.value, _HeldCondition):
             condition, program = atom.value.condition, c.frame.program
-            patch_id = _text(c.arg(0, "id")) or "?"
             program.trace.conditions.append(
-                TracedCondition(c.frame.place, patch_id, condition, package)
+                TracedCondition(c.frame.place, patch.id, condition, package, patch.unmet)
             )
             for index, release in enumerate(program.worlds.releases):
                 if condition.holds(ConditionFacts(release), package):
@@ -89,11 +91,13 @@ def _patch(c: LibraryCall) -> Value:
 
 @dataclass(eq=False)
 class _DeclaredPatch(Modelled):
+    id: str
     package: str
     #: The worlds in which it is not obsolete.
     needed: int
     #: The worlds that its ranges have covered so far.
     selected: int = ELSEWHERE
+    is_required: bool = False
     #: Its gate and its probe, which run wherever one of its variants does.
     attached: list[Value] = field(default_factory=list)
 
@@ -107,7 +111,28 @@ class _DeclaredPatch(Modelled):
             self.declare(c, Idiom(name), c.arg(1, "replacement", c.keywords.get("value", UNKNOWN)))
         elif name == "replace_kernel":
             hand_over(c.frame, c.arg(1, "function"), self.select(c))
+        elif name in ("edit", "diff"):
+            self.change(c, name)
         return NONE
+
+    def unmet(self) -> int:
+        return self.needed & ~self.selected if self.is_required else 0
+
+    def change(self, c: LibraryCall, name: str) -> None:
+        frame, worlds = c.frame, self.select(c)
+        first = _text(c.arg(0, "target" if name == "edit" else "path"))
+        old, new = (_text(c.keywords.get(keyword, ())) for keyword in ("old", "new"))
+        change: SourceChange
+        if name == "diff" and first:
+            change = Diff(frame.program.plugin.locations[frame.file.path].parent / first)
+        elif first and old and new is not None:
+            change = Edit(Target.parse(first, allow_module=True), old, new)
+        else:
+            return
+        marked = frame.program.worlds.marked(frame.worlds & worlds, frame.undecided)
+        if self.package == VLLM:
+            traced = TracedChange(frame.place, self.id, change, frame.unit, marked)
+            frame.program.trace.changes.append(traced)
 
     def attach(self, frame: Frame, code: Value) -> None:
         self.attached.append(code)

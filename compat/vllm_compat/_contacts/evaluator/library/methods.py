@@ -13,6 +13,8 @@ from vllm_compat._contacts.evaluator.library.model import (
     LibraryCall,
     holds,
 )
+from vllm_compat._contacts.evaluator.library.texts import call_on_path
+from vllm_compat._contacts.evaluator.paths import KnownPath
 from vllm_compat._contacts.evaluator.values import (
     NONE,
     UNKNOWN,
@@ -59,6 +61,8 @@ def call_method(
             return UNKNOWN  # A width could ask for any amount of memory.
         case Const(str() | SpecifierSet()) if name in _TEXT_METHODS and not keywords:
             return fold(lambda text, *rest: getattr(text, name)(*rest), one(receiver), *args)
+        case Const(KnownPath() as path):
+            return call_on_path(path, name, c)
         case Const(Modelled() as modelled):
             return modelled.call(name, c)
         case FunctionValue() if name == "__get__":

@@ -1,4 +1,4 @@
-"""The calls that patch: ``setattr``, ``mock.patch`` and wrapt's helpers."""
+"""The calls that patch: ``setattr``, ``mock.patch``, wrapt's helpers and vLLM's own."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from vllm_compat._contacts.evaluator.library.model import (
     models,
     named,
 )
+from vllm_compat._contacts.evaluator.trace import TracedKernel
 from vllm_compat._contacts.evaluator.values import (
     NONE,
     UNKNOWN,
@@ -25,6 +26,7 @@ from vllm_compat._contacts.evaluator.values import (
     one,
     only,
 )
+from vllm_compat._contacts.evaluator.worlds import in_vllm
 
 
 @models("setattr", "builtins.type.__setattr__", "builtins.object.__setattr__")
@@ -101,4 +103,18 @@ def _wrapt_apply(c: LibraryCall) -> Value:
 @models("wrapt.register_post_import_hook", "wrapt.importer.register_post_import_hook")
 def _post_import_hook(c: LibraryCall) -> Value:
     c.frame.program.call_hook(c.frame, c.arg(0, "hook"), _owner(c, c.arg(1, "name")))
+    return NONE
+
+
+@models("vllm.triton_utils.dispatcher.register_kernels", "vllm.triton_utils.register_kernels")
+def _register_kernels(c: LibraryCall) -> Value:
+    frame, table = c.frame, c.arg(0, "overrides")
+    for keys, value in pairs_of(replace(c, args=[table], keywords={})):
+        for key, where in keys or ():
+            if isinstance(key, Const) and in_vllm(str(key.value)):
+                worlds = frame.program.worlds.marked(frame.worlds & where, frame.undecided)
+                kernel = TracedKernel(
+                    key.origin or frame.place, key.value, frame.unit, worlds, value
+                )
+                frame.program.trace.kernels.append(kernel)
     return NONE
