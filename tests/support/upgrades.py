@@ -14,14 +14,15 @@ from types import SimpleNamespace
 from source_trees import write
 from vllm_compat._cli import main
 
-BREAKS = ("signature", "collides", "missing")
+BREAKS = ("signature", "collides", "missing", "refused")
 #: What every release has. A case about the plugin's own code replaces `hook` with its `new`.
 COMMON = {
     "vllm/__init__.py": "from vllm._version import __version__",
     "vllm/hooks.py": "def hook(*args, **kwargs): ...",
 }
 PACK = """
-from vllm_compat import *
+from vllm_compat import Patch, exists, has_parameter, missing, released
+from vllm_compat import source_contains, source_lacks
 patch = Patch("toy", why="A reason.", remove_when={condition})
 {declaration}
 """

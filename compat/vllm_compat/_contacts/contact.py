@@ -192,6 +192,9 @@ class PatchContact(Site):
     sweeps: bool = False
     #: It stands in for a Triton kernel, and takes that one's arguments by name.
     is_kernel: bool = False
+    #: For a pack's patch: all of its targets, and whether it installs a plain value and no code.
+    fellows: tuple[Target, ...] | None = None
+    installs_data: bool = False
     #: It puts back a name that upstream has dropped, for code that still uses it.
     is_shim: bool = False
     #: The ``if`` and ``try`` statements around it, by line, each with the arm that it is in.

@@ -29,7 +29,7 @@ from vllm_compat._contacts.survey import Survey
 from vllm_compat._declare.patch import Patch, Variant
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM
-from vllm_compat._resolve import Codebase, Module
+from vllm_compat._resolve import Codebase, Module, causes
 from vllm_compat._resolve.modules import find_installed
 from vllm_compat._select.packs import Pack
 from vllm_compat._upstream.release import Release
@@ -74,6 +74,10 @@ class PackSurvey(Survey):
             replacements=self._replacements(variant, release),
             sweeps=True,
             is_kernel=variant.kernel,
+            fellows=tuple(patch.targets),
+            installs_data=not (
+                isinstance(variant.implementation, Target) or causes.is_code(variant.implementation)
+            ),
         )
 
     def units_of(self, variant: Variant) -> set[ast.AST]:

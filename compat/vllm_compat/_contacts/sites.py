@@ -86,9 +86,14 @@ def find_sites(
     return sorted(found, key=lambda site: site.place)
 
 
-def supplied_names(sites: list[TracedSite], worlds: Worlds, index: int) -> set[str]:
+def supplied_names(sites: list[TracedSite], trace: Trace, worlds: Worlds, index: int) -> set[str]:
     """The names and modules that the plugin puts into vLLM, and can then use."""
     release, names = worlds.releases[index], set[str]()
+    base = worlds.releases[0]
+    for write in trace.writes:  # Saved originals and flags are no sites, and are read back too.
+        for name, where in write.targets if write.value is not DELETED else ():
+            if where & exact(index) and in_vllm(name) and worlds.find(base, name).is_gone:
+                names.add(name)
     for site in sites:
         if not site.targets or not site.runs(index) or site.idiom in (Idiom.DELETE, Idiom.MOCK):
             continue

@@ -19,6 +19,7 @@ C = TypeVar("C", bound=Contact)
 _KINDS = {
     Verdict.MISSING: FindingKind.CRASH,
     Verdict.COLLIDES: FindingKind.CRASH,
+    Verdict.REFUSED: FindingKind.CRASH,
     Verdict.SIGNATURE: FindingKind.CRASH,
     Verdict.OBSOLETE: FindingKind.OBSOLETE,
     Verdict.BODY: FindingKind.CHANGED,

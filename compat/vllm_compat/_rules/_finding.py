@@ -23,6 +23,7 @@ class Verdict(Word):
     SIGNATURE = "signature"
     COLLIDES = "collides"
     MISSING = "missing"
+    REFUSED = "refused"
 
     @property
     def rank(self) -> int:

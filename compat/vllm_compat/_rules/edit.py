@@ -20,9 +20,8 @@ def judge(case: Case[EditContact]) -> Iterator[Finding]:
     edit = case.contact
     outcome = _outcomes(case.scene)[edit.group]
     if edit.is_loose and _outcomes(case.base_scene)[edit.group].verdict != "applies":
-        yield case.finding(
-            Verdict.OK, "it does not apply to the base, so it is for another release"
-        )
+        detail = "it does not apply to the base, and so was not judged"
+        yield case.finding(Verdict.UNKNOWN, detail, "If it is for another release, --exclude it.")
     elif outcome.verdict == "applies":
         yield case.finding(Verdict.OK, "applies")
     elif outcome.verdict == "upstream":

@@ -1,4 +1,4 @@
-"""A patch on a name that its module now only forwards through ``__getattr__``, for old importers."""
+"""A patch on a name that its module now only forwards, through ``__getattr__``."""
 
 from __future__ import annotations
 

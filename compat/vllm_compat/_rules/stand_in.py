@@ -1,4 +1,4 @@
-"""An object that is put into ``sys.modules`` lacks a name that upstream imports from that module."""
+"""An object in ``sys.modules`` lacks a name that upstream imports from that module."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def judge(case: Case[PatchContact]) -> Iterator[Finding]:
     names = contact.replacements[0].names
     if names is None:
         return
-    # What the base imported too, and the stand-in lacks, lies on a path that the plugin never takes.
+    # What the base imported too, and the stand-in lacks, is on a path that never runs.
     known = {*names, *dict(taken_from(case.base, module))}
     for name, place in taken_from(case.release, module):
         if name not in known:

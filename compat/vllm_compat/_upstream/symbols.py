@@ -25,7 +25,7 @@ from vllm_compat._upstream.signatures import (
 )
 
 OriginKind = Literal["module", "class", "function", "variable", "outside"]
-_MAX_EXCERPT_LINES = 40
+_MAX_EXCERPT_LINES = 200
 
 
 class Origin(NamedTuple):
@@ -146,7 +146,7 @@ class Callee(NamedTuple):
 def callees(release: Release, target: Target) -> tuple[Callee, ...]:
     """Empty if the target is no function or class, or if its source is not at hand."""
     found = []
-    for definition in release.code.resolve(target).definitions:
+    for definition in _own_first(release, target):
         node, arguments = definition.node, release.code.arguments(definition)
         if arguments is None or _is_accessor(node):
             continue
@@ -156,6 +156,12 @@ def callees(release: Release, target: Target) -> tuple[Callee, ...]:
             implicit = implicit_arguments(node) if len(target.path) > 1 else 0
         found.append(Callee(to_plain(signature_of(arguments)), implicit))
     return tuple(found)
+
+
+def _own_first(release: Release, target: Target) -> list[Definition]:
+    """A module's own definition comes before what it imports in its place on some platform."""
+    definitions = release.code.resolve(target).definitions
+    return sorted(definitions, key=lambda definition: definition.target.module != target.module)
 
 
 def _is_accessor(node: ast.AST | None) -> bool:
@@ -213,7 +219,7 @@ class Excerpt(NamedTuple):
 @fact
 def excerpt(release: Release, target: Target) -> Excerpt | None:
     """The head of a definition as upstream wrote it: a ``def`` with its parameters, or a line."""
-    for _, module, node in release.code.resolve(target).definitions:
+    for _, module, node in _own_first(release, target):
         if module and isinstance(node, ast.stmt | ast.expr):
             lines = module.text.split("\n")[node.lineno - 1 :][:_MAX_EXCERPT_LINES]
             return Excerpt(module.file, node.lineno, _head(lines))
@@ -224,10 +230,10 @@ def _head(lines: list[str]) -> str:
     """The lines up to the one that closes the first line's brackets, joined into one."""
     text = ""
     for line in lines:
-        text += " " + line.partition("  #")[0].strip()
+        text += " " + line.partition(" #")[0].strip()
         if sum(map(text.count, "([{")) <= sum(map(text.count, ")]}")):
             break
-    return text.strip().replace("( ", "(").replace(", )", ")").replace(" )", ")")
+    return " ".join(text.split()).replace("( ", "(").replace(", )", ")").replace(" )", ")")
 
 
 @fact
@@ -274,9 +280,7 @@ def taken_from(release: Release, name: str) -> tuple[tuple[str, str], ...]:
                 for alias in node.names if origin == name else ():
                     found.setdefault(alias.name, f"{module.file}:{node.lineno}")
             elif isinstance(node, ast.Import):
-                aliases |= {
-                    alias.asname for alias in node.names if alias.asname and alias.name == name
-                }
+                aliases |= {a.asname for a in node.names if a.asname and a.name == name}
         for node in nodes:
             if isinstance(node, ast.Attribute) and ".".join(dotted(node.value)) in aliases:
                 found.setdefault(node.attr, f"{module.file}:{node.lineno}")

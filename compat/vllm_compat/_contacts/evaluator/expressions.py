@@ -170,6 +170,7 @@ def _within(frame: Frame, worlds: int, node: ast.expr, undecided: int = 0) -> Va
     frame.undecided |= undecided
     frame.visit(node)
     value = evaluate(frame, node) if frame.worlds else ()
+    frame.note_value(node, value)
     frame.worlds |= before & ~worlds
     frame.undecided = undecided_before
     return only(value, worlds)
@@ -178,6 +179,7 @@ def _within(frame: Frame, worlds: int, node: ast.expr, undecided: int = 0) -> Va
 def sides(frame: Frame, test: ast.expr) -> tuple[int, int, int]:
     """Where a test may be true, where false, and where the release decides in an unknown way."""
     value, undecided = watched(frame, test)
+    frame.note_value(test, value)
     true, false = objects.truth(frame, value)
     return true, false, undecided & true & false
 
@@ -282,10 +284,10 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
 
 def _inside(frame: Frame, part: Value, whole: Value) -> Value | None:
     """``part in whole``, if a model of the whole answers that."""
-    models = [
-        a.value for a in atoms_of(whole) if isinstance(a, Const) and isinstance(a.value, Modelled)
-    ]
-    return each(part, partial(models[0].contains, frame)) if models else None
+    for atom in atoms_of(whole):
+        if isinstance(atom, Const) and isinstance(atom.value, Modelled):
+            return each(part, partial(atom.value.contains, frame))
+    return None
 
 
 def _note_expected(frame: Frame, variable: ast.expr, among: Value) -> None:

@@ -122,6 +122,10 @@ class Frame:
         if self.caller is None:
             self.program.trace.visits[node] |= self.marked
 
+    def note_value(self, node: ast.AST, value: Value) -> None:
+        if self.caller is None:
+            self.program.trace.tested[node].append((value, self.worlds))
+
     def each(self, value: Value, step: Callable[[Atom], Value]) -> Value:
         """Map a value's alternatives, for a step that acts: each acts only in its own worlds."""
         if len(value) == 1:

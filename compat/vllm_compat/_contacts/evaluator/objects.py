@@ -49,9 +49,11 @@ from vllm_compat._contacts.evaluator.values import (
 from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, EVERYWHERE, in_vllm
 from vllm_compat._contacts.files import Place
 
+CONDITIONS = ("exists", "has_parameter", "missing", "released", "source_contains", "source_lacks")
 MODULES = Ref("sys.modules")
 LOADED = one(Unknown("loaded"))
 _BUILTINS = frozenset(dir(builtins))
+_OUR_DECLARATIONS = {"Patch", *CONDITIONS}
 _FIELD_TABLES = {"__annotations__", "__dataclass_fields__", "__fields__", "model_fields"}
 _VERSION_NAMES = {"vllm.__version__", "vllm.version.__version__", "vllm._version.__version__"}
 _VERSION_PARTS = {"base_version", "major", "micro", "minor", "public", "release"}
@@ -102,6 +104,8 @@ def _starred(scope: Frame, name: str) -> Value | None:
     program = scope.program
     for module in reversed(scope.stars):
         if in_vllm(module) and program.worlds.presence(f"{module}.{name}").present:
+            return one(Ref(f"{module}.{name}"))
+        if module == "vllm_compat" and not program.owns(module) and name in _OUR_DECLARATIONS:
             return one(Ref(f"{module}.{name}"))
         if program.owns(module) and (value := _global(scope, module, name)):
             return value

@@ -118,6 +118,10 @@ class Trace:
     conditions: list[TracedCondition] = field(default_factory=list)
     #: The worlds in which a statement, or one side of an expression, runs if its unit does.
     visits: dict[ast.AST, int] = field(default_factory=lambda: defaultdict(int))
+    #: For a test or one side of an expression: each value that it had, with the worlds it ran in.
+    tested: dict[ast.AST, list[tuple[Value, int]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     #: What a loop over all loaded modules compares each attribute with.
     swept: dict[tuple[ast.AST, str], Ref] = field(default_factory=dict)
     #: For each unit, those that import or mention it, and in which worlds.

@@ -63,7 +63,7 @@ def _condition(make: Callable[..., Condition]) -> Model:
     return model
 
 
-for _name in ("exists", "has_parameter", "missing", "released", "source_contains", "source_lacks"):
+for _name in objects.CONDITIONS:
     models(f"vllm_compat.{_name}")(_condition(getattr(conditions, _name)))
 
 

@@ -44,7 +44,7 @@ class _UpstreamText(Modelled):
             return const(self)
         if name != "replace":
             return UNKNOWN
-        added = []
+        added: list[str] = []
         for (old, where), (new, there) in product(c.arg(0), c.arg(1)):
             anchor, worlds = text_of(old), c.frame.worlds & where & there
             added += filter(None, [text_of(new)])
