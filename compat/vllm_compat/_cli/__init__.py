@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import json
 import os
 import sys
@@ -87,6 +88,8 @@ def _run(argv: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # As on stderr: a terminal need not be UTF-8.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _run(words)
     except BrokenPipeError:

@@ -9,7 +9,7 @@ from vllm_compat._cli._releases import add_release_options, distributions, relea
 from vllm_compat._cli._shared import add_pack_option, packs_of
 from vllm_compat._errors import CompatError
 from vllm_compat._fetch import open_sources
-from vllm_compat._report.formats import FORMATS
+from vllm_compat._report.formats import FORMATS, print_report
 from vllm_compat._upstream.release import open_shelf
 
 
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=list(FORMATS),
         default="text",
-        help="markdown is for a pull request, and github gives workflow annotations",
+        help="markdown is for a pull request, github for a workflow, sarif for code scanning",
     )
 
 
@@ -46,5 +46,5 @@ def run(args: argparse.Namespace) -> int:
             lambda dist, name: open_sources([name], args, dist=dist)[0],
             strict=args.strict,
         )
-    print(FORMATS["json" if args.json else args.format](audit, True))
+    print_report(audit, "json" if args.json else args.format, detail=True)
     return int(audit.fails)

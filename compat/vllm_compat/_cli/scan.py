@@ -15,7 +15,7 @@ from vllm_compat._errors import CompatError
 from vllm_compat._fix.starter import starter_pack
 from vllm_compat._fix.writing import write_whole
 from vllm_compat._report.escaping import plain
-from vllm_compat._report.formats import FORMATS
+from vllm_compat._report.formats import FORMATS, print_report
 from vllm_compat._upstream.release import open_shelf
 
 
@@ -28,9 +28,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="a release, wheel or checkout (repeats; default: latest, or the base if given)",
     )
-    add("--format", choices=list(FORMATS), default="text")
-    add("--detail", action="store_true", help="list every finding, with upstream's diffs")
+    add(
+        "--format",
+        choices=list(FORMATS),
+        default="text",
+        help="markdown is for a pull request, github for a workflow, sarif for code scanning",
+    )
+    add("--detail", action="store_true", help="also list what does not fail, with upstream's diffs")
     add("--html", metavar="FILE", type=Path, help="also write a self-contained HTML report")
+    add("--sarif", metavar="FILE", type=Path, help="also write SARIF, for code scanning")
     add("--strict", action="store_true", help="also exit with 1 for body, unknown and on_base")
     add("--baseline", metavar="FILE", type=Path, help="fail only on findings not in this file")
     add("--write-baseline", metavar="FILE", type=Path, help="accept today's findings into a file")
@@ -50,8 +56,10 @@ def run(args: argparse.Namespace) -> int:
         audit = scan.audit(subject, strict=args.strict)
         audit.base_reason = reason
         pack = starter_pack(scan) if args.emit_pack else None
-    for place, message in dict.fromkeys(plugin.gaps):
-        print(plain(f"warning: {place}: {message}"), file=sys.stderr)
+    form = "json" if args.json else args.format
+    if not (form == "text" and sys.stdout.isatty()):  # There the report itself says it.
+        for place, message in dict.fromkeys(plugin.gaps):
+            print(plain(f"warning: {place}: {message}"), file=sys.stderr)
 
     accepted.accept_comments(plugin, audit.findings)
     if args.write_baseline:
@@ -64,18 +72,20 @@ def run(args: argparse.Namespace) -> int:
         _write(args.emit_pack, pack)
     if args.html:
         _write(args.html, FORMATS["html"](audit, True))
-    print(FORMATS["json" if args.json else args.format](audit, args.detail))
+    if args.sarif:
+        _write(args.sarif, FORMATS["sarif"](audit, True))
+    print_report(audit, form, detail=args.detail)
     return int(audit.fails)
 
 
 def _check_paths(args: argparse.Namespace) -> None:
     """Refuse before the scan rather than after it."""
-    paths = [path for path in (args.html, args.write_baseline, args.emit_pack) if path]
+    paths = [path for path in (args.html, args.sarif, args.write_baseline, args.emit_pack) if path]
     for path in paths:
         if path.is_dir() or not path.parent.is_dir():
             raise CompatError(f"Cannot write {path}. Give a file in a folder that exists.")
     if len({path.resolve() for path in paths}) < len(paths):
-        raise CompatError("Give --html, --write-baseline and --emit-pack a file each.")
+        raise CompatError("Give --html, --sarif, --write-baseline and --emit-pack a file each.")
     if args.emit_pack and args.emit_pack.exists():
         raise CompatError(f"{args.emit_pack} exists, and may hold your edits. Give a new file.")
 

@@ -11,10 +11,16 @@ from vllm_compat._rules._finding import Finding, FindingKind
 
 
 def as_json(audit: Audit) -> dict[str, Any]:
-    covered = {"files": len(audit.plugin.files)}
-    contacts = {kind.value: audit.covered[kind] for kind in ContactKind}
     own = _of_scan(audit) if audit.command == "scan" else _of_check(audit)
-    return {**own, "covered": {**covered, "contacts": contacts}}
+    return {**own, "covered": covered(audit)}
+
+
+def covered(audit: Audit) -> dict[str, Any]:
+    return {
+        "files": len(audit.plugin.files),
+        "files_left_out": audit.plugin.excluded,
+        "contacts": {kind.value: audit.covered[kind] for kind in ContactKind},
+    }
 
 
 def _evidence(row: Row, label: str) -> dict[str, Any]:
@@ -32,8 +38,27 @@ def _evidence(row: Row, label: str) -> dict[str, Any]:
     }
 
 
+def _gravest(row: Row, label: str) -> dict[str, Any]:
+    """Where and why a cell has its verdict. One that is fine has only its declaration's place."""
+    listed = [finding for finding in row.cells[label] if finding.kind]
+    finding = max(listed, key=lambda finding: finding.verdict.rank, default=None)
+    if finding:
+        whole = _finding(finding)
+        keys = "file", "line", "contact", "change", "next_step", "on_base"
+        return {key: whole[key] for key in keys}
+    return {
+        "file": row.place.file,
+        "line": row.place.line,
+        "contact": ContactKind.PATCH.value,
+        "change": None,
+        "next_step": "",
+        "on_base": False,
+    }
+
+
 def _of_check(audit: Audit) -> dict[str, Any]:
     dists = {release.label: release.dist for release in audit.releases}
+    failing = {(f.patch, f.place, at) for f in audit.findings if f.fails for at in f.releases}
     cells = []
     for row in audit.rows:
         for label, findings in row.cells.items():
@@ -46,6 +71,8 @@ def _of_check(audit: Audit) -> dict[str, Any]:
                     "verdict": row.verdict(label).value,
                     **_evidence(row, label),
                     "diff": next((finding.diff for finding in findings if finding.diff), None),
+                    **_gravest(row, label),
+                    "fails": any(f.kind and (f.patch, f.place, label) in failing for f in findings),
                 }
             )
     return {
@@ -68,6 +95,7 @@ def _of_scan(audit: Audit) -> dict[str, Any]:
         "version": 1,
         "source": audit.subject,
         "base": audit.base and audit.base.label,
+        "base_reason": audit.base_reason or None,
         "releases": audit.labels,
         "sites": [_site(row) for row in audit.rows],
         "broken_imports": imports,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 
 from vllm_compat._audit.ranges import span
@@ -12,6 +12,7 @@ from vllm_compat._audit.ranges import span
 #: Row -> one cell for each column.
 Rows = Mapping[str, Sequence[str]]
 _MARKUP = re.compile(r"[\\`*_\[\]()|~#!$]")
+_NAME = re.compile(r"`(\w[\w.: -]*)`(?!`)", re.ASCII)
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;", "\n": " "})
 
 
@@ -20,6 +21,22 @@ def plain(text: str) -> str:
     text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
     # A CI runner obeys the first anywhere in a log line, and the second at its start.
     return re.sub(r"(?m)^(\s*):(?=:)", r"\1\\:", text.replace("##[", "##\\["))
+
+
+def one_line(text: str) -> str:
+    return plain(text.replace("\n", "\\n"))
+
+
+def with_names(text: str, escape: Callable[[str], str], code: str) -> str:
+    """Escaped text, in which each plain name between backticks is put into the template `code`."""
+    parts = _NAME.split(text)
+    parts[::2] = map(escape, parts[::2])
+    parts[1::2] = map(code.format, parts[1::2])
+    return "".join(parts)
+
+
+def prose(text: str) -> str:
+    return with_names(text, markdown, "`{}`")
 
 
 def markdown(text: str) -> str:

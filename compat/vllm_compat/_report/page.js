@@ -1,21 +1,20 @@
-const rows = [...document.querySelectorAll("#grid tbody tr")];
+const items = [...document.querySelectorAll("[data-facts]")];
 const form = document.getElementById("filters");
-const chosen = (id) => document.getElementById(id).value;
+const texts = items.map((item) => item.textContent.toLowerCase());
 
 function filter() {
-  const words = chosen("search").toLowerCase().split(/\s+/);
-  const [kind, verdict, release] = ["kind", "verdict", "release"].map(chosen);
-  for (const row of rows) {
-    const text = row.querySelector("summary").textContent.toLowerCase();
-    const kinds = row.dataset.kinds.split(" ");
-    const fits = (cell, index) =>
-      (!release || release === String(index)) &&
-      (!verdict || cell.dataset.verdict === verdict) &&
-      (!kind || kinds.includes(`${kind}:${index}`));
-    row.hidden = !(words.every((word) => text.includes(word)) && [...row.cells].slice(1).some(fits));
+  const words = document.getElementById("search").value.toLowerCase().split(/\s+/);
+  const wanted = [...form.querySelectorAll("select")].map((select) => select.value);
+  const fits = (fact) => fact.split(",").every((value, at) => !wanted[at] || wanted[at] === value);
+  items.forEach((item, at) => {
+    const hasWords = words.every((word) => texts[at].includes(word));
+    item.hidden = !(hasWords && item.dataset.facts.split(" ").some(fits));
+  });
+  for (const section of document.querySelectorAll("section")) {
+    section.hidden = !section.querySelector("[data-facts]:not([hidden])");
   }
-  const shown = rows.filter((row) => !row.hidden).length;
-  document.getElementById("count").textContent = `${shown} of ${rows.length} rows`;
+  const shown = items.filter((item) => !item.hidden).length;
+  document.getElementById("count").textContent = `${shown} of ${items.length} shown`;
 }
 
 form.addEventListener("input", filter);

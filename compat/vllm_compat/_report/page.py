@@ -1,20 +1,19 @@
-"""A scan's report as one HTML file that needs nothing else, not even its script."""
+"""As one HTML file that needs nothing else, not even its script."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
 import html
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib import resources
 
-from vllm_compat._audit.ranges import spans
 from vllm_compat._audit.result import Audit, Row
-from vllm_compat._contacts.contact import Site
-from vllm_compat._contacts.files import Place
+from vllm_compat._contacts.contact import ContactKind, Site
 from vllm_compat._report import escaping, wording
-from vllm_compat._rules._finding import Finding, FindingKind
+from vllm_compat._report.groups import ChangeGroup, Section, sections
+from vllm_compat._report.quoting import PluginLines
+from vllm_compat._rules._finding import FindingKind
 
 _DIFF_LINES = {"+": "added", "-": "removed", "@": "hunk"}
 
@@ -23,8 +22,8 @@ def _text(text: object) -> str:
     return html.escape(escaping.plain(str(text)))
 
 
-def _breakable(text: object) -> str:
-    return _text(text).replace(".", ".<wbr>").replace("/", "/<wbr>")
+def _prose(text: str) -> str:
+    return escaping.with_names(text, _text, "<code>{}</code>")
 
 
 def _asset(name: str) -> tuple[str, str]:
@@ -35,106 +34,138 @@ def _asset(name: str) -> tuple[str, str]:
 
 def render(audit: Audit, detail: bool) -> str:
     (style, style_hash), (script, script_hash) = _asset("page.css"), _asset("page.js")
-    heads = "".join(f"<th>{_text(label)}</th>" for label in audit.labels)
-    totals = "".join(
-        f"<tr><th>{name}</th>{''.join(f'<td>{count}</td>' for count in counts)}</tr>"
-        for name, counts in wording.totals(audit).items()
-    )
-    kinds = [(kind.key, f"{kind.value} ({len(found)})") for kind, found in wording.sections(audit)]
-    verdicts = {row.verdict(label) for row in audit.rows for label in row.cells}
-    ranked = [(v.value, v.value) for v in sorted(verdicts, key=lambda v: -v.rank)]
-    releases = [(str(index), label) for index, label in enumerate(audit.labels)]
-    return f"""<!doctype html>
+    found = sections(audit)
+    *others, outcome = wording.closing(audit, found)
+    intro = [wording.heading(audit), *others, *map(wording.note_text, audit.notes)]
+    page = f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy"
  content="default-src 'none'; style-src {style_hash}; script-src {script_hash}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>vllm-compat scan: {_text(audit.subject)}</title><style>{style}</style></head><body>
-<header><div><h1>vllm-compat scan</h1><p>{_text(wording.heading(audit))}</p>
-<p>{_text(wording.summary(audit))}</p>
-<p class="hint">The most urgent come first. Open a row for the reason, the next step and upstream's
-diff. A dashed verdict is one that the plugin turns off on that release.</p></div>
-<table id="totals"><tr><th>vLLM</th>{heads}</tr>{totals}</table></header>
-<form id="filters"><label>Search <input id="search" type="search" placeholder="file or target">
-</label>{_select("kind", "Finding", kinds)}{_select("verdict", "Verdict", ranked)}
-{_select("release", "On release", releases)}<output id="count"></output></form>
-<main><table id="grid"><thead><tr><th>Site</th>{heads}</tr></thead>
-<tbody>{"".join(_rows(audit))}</tbody></table></main>
+<title>vllm-compat {audit.command}: {_text(audit.subject)}</title>
+<style>{style}</style></head><body>
+<header><div><h1>vllm-compat {audit.command}</h1>
+<p class="outcome {"error" if audit.fails else "ok"}">{_text(outcome)}</p>
+{"".join(f"<p>{_prose(line)}</p>" for line in intro if line)}</div>
+{"".join(_table(*grid) for grid in wording.grids(audit, found))}</header>
+<form id="filters">{_filters(audit, found)}<output id="count"></output></form>
+<main>{"".join(_section(section) for section in found)}{_sites(audit)}</main>
 <script>{script}</script></body></html>
 """
+    # So that it is still what its head says when stdout has another encoding.
+    return page.encode("ascii", "xmlcharrefreplace").decode()
 
 
-def _select(name: str, label: str, options: Iterable[tuple[str, str]]) -> str:
-    listed = "".join(f'<option value="{key}">{_text(text)}</option>' for key, text in options)
+def _heads(*names: str) -> str:
+    return f"<thead><tr>{''.join(f'<th>{_text(name)}</th>' for name in names)}</tr></thead>"
+
+
+def _table(corner: str, labels: list[str], rows: escaping.Rows) -> str:
+    lines = []
+    for name, cells in rows.items():
+        lines.append(f"<tr><th>{_text(name)}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}")
+    table = f"<table>{_heads(corner, *labels)}{'</tr>'.join(lines)}</tr></table>"
+    return f'<div class="totals wide">{table}</div>'
+
+
+def _filters(audit: Audit, found: list[Section]) -> str:
+    contacts = [kind for kind in ContactKind if audit.covered[kind]]
+    verdicts = {row.verdict(label) for row in audit.rows for label in row.cells}
+    verdicts |= {finding.verdict for finding in audit.findings}
+    choices = {
+        "Section": [(section.key, section.heading) for section in found],
+        "Contact": [(kind.value, kind.value) for kind in contacts],
+        "Verdict": [(v.value, v.value) for v in sorted(verdicts, key=lambda v: -v.rank)],
+        "Release": [(str(index), label) for index, label in enumerate(audit.labels)],
+    }
+    fields = ['<label>Search <input id="search" type="search" placeholder="file or name"></label>']
+    for name, options in choices.items():
+        listed = "".join(f'<option value="{key}">{_text(text)}</option>' for key, text in options)
+        select = f'<select id="{name.lower()}"><option value="">any</option>{listed}</select>'
+        fields.append(f"<label>{name} {select}</label>")
+    return "".join(fields)
+
+
+def _facts(facts: Iterable[tuple[object, ...]]) -> str:
+    """What the filters match: each fact has a value for each of the form's lists, in order."""
+    return f'data-facts="{" ".join(dict.fromkeys(",".join(map(str, f)) for f in facts))}"'
+
+
+def _section(section: Section) -> str:
+    groups = "".join(_group(group, section) for group in section.groups)
+    return f"<section><h2>{_text(section.heading)}</h2>{groups}</section>"
+
+
+def _group(group: ChangeGroup, section: Section) -> str:
+    facts = []
+    for finding in group.findings:
+        for index, label in enumerate(group.audit.labels):
+            if label in finding.releases or not finding.releases:
+                facts.append((section.key, finding.through, finding.verdict, index))
     return (
-        f'<label>{label} <select id="{name}"><option value="">any</option>{listed}</select></label>'
+        f"<details {_facts(facts)}{' open' if section.fails else ''}><summary>"
+        f'<span class="badge {group.level}">{_text(group.tag)}</span> {_prose(group.title)} '
+        f"<small>{wording.count(group.size, 'place')}</small></summary>"
+        f"{''.join(_body(group))}</details>\n"
     )
 
 
-def _rows(audit: Audit) -> Iterable[str]:
-    """A row for each site, and for each broken import and unread file."""
-    about: dict[tuple[Place, str], list[Finding]] = defaultdict(list)
-    for finding in sorted(audit.findings, key=lambda finding: bool(finding.accepted)):
-        about[finding.place, finding.target].append(finding)
-    sites = {(row.place, row.target): row for row in audit.rows}
-    for key in dict.fromkeys([*about, *sites]):
-        yield _row(audit, *key, sites.get(key), about[key])
+def _body(group: ChangeGroup) -> Iterator[str]:
+    if group.upstream:
+        yield _diff(group.upstream)
+    for effect in group.effects():
+        if effect.reason:
+            yield f"<h3>{_prose(wording.sentence(effect.reason))}</h3>"
+        yield f"<ul>{''.join(f'<li>{_text(place)}</li>' for place in effect.places)}</ul>"
+        if effect.source:
+            yield f'<pre class="source">{_text(effect.source)}</pre>'
+        if effect.next_step:
+            yield f"<p><i>Next:</i> {_prose(effect.next_step)}</p>"
+    for diff in group.diffs:
+        yield _diff(diff.split("\n"))
 
 
-def _row(audit: Audit, place: Place, target: str, row: Row | None, found: list[Finding]) -> str:
-    labels = audit.labels
-    cells = [_cell(row, label) if row else _import_cell(label, found) for label in labels]
-    kinds = " ".join(
-        f"{finding.kind.key}:{index}"
-        for finding in found
-        for index, label in enumerate(labels)
-        if finding.kind and not finding.accepted and label in (finding.releases or labels)
-    )
-    sites = [site for site in row.contacts.values() if isinstance(site, Site)] if row else []
-    idiom = sites[0].idiom if sites else found[0].label if found else ""
-    notes = [f"<p>Written by the helper at {_text(s.via)}.</p>" for s in sites[:1] if s.via]
-    body = "".join([*(_finding(audit, finding) for finding in found), *notes])
+def _diff(lines: list[str]) -> str:
+    spans = [f'<span class="{_DIFF_LINES.get(x[:1], "")}">{_text(x)}\n</span>' for x in lines]
+    return f"<pre>{''.join(spans)}</pre>"
+
+
+def _sites(audit: Audit) -> str:
+    """Every patch on every release, those that are fine too."""
+    if not audit.rows:
+        return ""
+    lines = PluginLines(audit)
+    rows = "".join(_row(audit, row, lines.name(row.place)) for row in audit.rows)
     return (
-        f'<tr data-kinds="{kinds}"><td><details><summary><code>{_breakable(target)}</code>'
-        f"<small>{_breakable(place)} · {_text(idiom)}</small></summary>"
-        f"{body or '<p>Nothing to do.</p>'}</details></td>{''.join(cells)}</tr>\n"
+        '<section><h2>Every patch</h2><p class="hint">A dashed verdict is one that the plugin '
+        f'turns off on that release.</p><div class="wide"><table id="grid">'
+        f"{_heads('Patch', *audit.labels)}<tbody>{rows}</tbody></table></div></section>"
     )
 
 
-def _badge(verdict: str, text: str, is_off: bool) -> str:
-    classes = f"badge {verdict}{' off' if is_off else ''}"
-    return f'<td data-verdict="{verdict}"><span class="{classes}">{text}</span></td>'
+def _row(audit: Audit, row: Row, place: str) -> str:
+    about = [row.patch, place]
+    for site in list(row.contacts.values())[:1]:
+        if isinstance(site, Site):
+            about += [site.idiom.value, f"through {site.via}" if site.via else ""]
+    facts = []
+    for index, label in enumerate(audit.labels):
+        if label in row.cells:
+            facts.append(("", ContactKind.PATCH, row.verdict(label), index))
+    return (
+        f"<tr {_facts(facts)}><td><code>{_text(row.target)}</code>"
+        f"<small>{_text(' · '.join(filter(None, about)))}</small></td>"
+        f"{''.join(f'<td>{_verdict(row, label)}</td>' for label in audit.labels)}</tr>\n"
+    )
 
 
-def _cell(row: Row, label: str) -> str:
+def _verdict(row: Row, label: str) -> str:
     if label not in row.cells:
-        return "<td></td>"
-    is_silent = any(finding.kind is FindingKind.NO_OP for finding in row.cells[label])
-    is_off = label in row.contacts and not (row.contacts[label].reach.may_run or is_silent)
-    note = ", off" if is_off else ", no-op" if is_silent else ""
-    return _badge(row.verdict(label).value, f"{row.verdict(label)}{note}", is_off)
-
-
-def _import_cell(label: str, findings: list[Finding]) -> str:
-    for finding in findings:
-        if finding.kind is FindingKind.UNREAD:
-            return _badge("unknown", "not scanned", False)
-        if label in finding.releases:
-            is_off = finding.kind is FindingKind.OFF
-            return _badge("missing", "missing, off" if is_off else "missing", is_off)
-    return "<td></td>"
-
-
-def _finding(audit: Audit, finding: Finding) -> str:
-    where = spans(audit.labels, finding.releases)
-    heading = finding.kind.value if finding.kind else ""
-    accepted = f" (accepted by {finding.accepted})" if finding.accepted else ""
-    lines = "".join(
-        f'<span class="{_DIFF_LINES.get(line[:1], "")}">{_text(line)}\n</span>'
-        for line in (finding.diff.split("\n") if finding.diff else ())
-    )
-    return (
-        f"<p><b>{heading}{where and f' on {_text(where)}'}{accepted}:</b> "
-        f"{_text(finding.detail.rstrip('.'))}. <i>{_text(finding.next_step)}</i></p>"
-        f"{lines and f'<pre>{lines}</pre>'}"
-    )
+        return ""
+    verdict = row.verdict(label)
+    tone = "error" if verdict.is_break else verdict.value
+    if any(finding.kind is FindingKind.NO_OP for finding in row.cells[label]):
+        return f'<span class="badge {tone}">{verdict}, no-op</span>'
+    if label in row.contacts and not row.contacts[label].reach.may_run:
+        return f'<span class="badge {tone} off">{verdict}, off</span>'
+    return f'<span class="badge {tone}">{verdict}</span>'

@@ -1,4 +1,4 @@
-"""What the formats have in common: headings, titles, totals and the summary."""
+"""What stands above and below the findings, in every format: heading, tables and summary."""
 
 from __future__ import annotations
 
@@ -6,49 +6,61 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from vllm_compat._audit.ranges import spans
-from vllm_compat._audit.result import Audit
-from vllm_compat._contacts.contact import ImportContact
+from vllm_compat._audit.result import Audit, Note
+from vllm_compat._contacts.contact import ContactKind
 from vllm_compat._report.escaping import Rows
-from vllm_compat._rules._finding import Finding, FindingKind, Verdict, worst
+from vllm_compat._report.groups import FIXABLE, Level, Section
+from vllm_compat._rules._finding import Finding, Verdict, worst
+
+#: A table as its corner, its columns and its rows.
+Grid = tuple[str, list[str], Rows]
+_NOUNS = {
+    ContactKind.PATCH: ("patch", "patches"),
+    ContactKind.ABSTRACT: ("subclass", "subclasses"),
+    ContactKind.COPY: ("copy", "copies"),
+}
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def count(number: int, one: str, several: str = "") -> str:
+    return f"{number:,} {one if number == 1 else several or f'{one}s'}"
 
 
 def heading(audit: Audit) -> str:
     if audit.base is None:
         return ""
-    sites, files = count(len(audit.rows), "site"), count(len(audit.plugin.files), "file")
-    return f"{audit.subject}: {sites} in {files}, written for vLLM {audit.base.label}"
+    base = audit.base_reason or f"The base is vLLM {audit.base.label}."
+    return f"Scanned {audit.subject} against vLLM {', '.join(audit.labels)}. {base}"
 
 
-def sections(audit: Audit) -> Iterator[tuple[FindingKind, list[Finding]]]:
-    unaccepted = [finding for finding in audit.findings if not finding.accepted]
-    for kind, findings in groupby(unaccepted, key=lambda finding: finding.kind):
-        if kind:
-            yield kind, list(findings)
+def coverage(audit: Audit) -> str:
+    kinds = []
+    for kind in ContactKind:
+        if audit.covered[kind]:
+            kinds.append(count(audit.covered[kind], *_NOUNS.get(kind, [kind.value])))
+    contacts = ", ".join(kinds) or "no contact with vLLM"
+    sentence = f"Covered {count(len(audit.plugin.files), 'file')}: {contacts}."
+    if audit.plugin.excluded:
+        sentence += f" Left out {count(audit.plugin.excluded, 'file')}, as tests or by --exclude."
+    return sentence
 
 
-def title(audit: Audit, finding: Finding) -> str:
-    where = spans(audit.labels, finding.releases)
-    where = where and f" on {where}"
-    if finding.patch:
-        about = "" if finding.target == finding.patch else f": {finding.target}"
-        return f"{finding.verdict}: {finding.patch}{where}{about}"
-    return f"{finding.target}: {finding.label}{where}"
+def grids(audit: Audit, sections: list[Section]) -> list[Grid]:
+    if audit.command == "check":
+        return list(_verdicts(audit))
+    rows = {section.heading: _places_by_release(audit, section) for section in sections}
+    return [("Places, on vLLM", audit.labels, rows)] if rows else []
 
 
-def explained(finding: Finding) -> str:
-    return f"{finding.detail.rstrip('.')}. {finding.next_step}".strip()
+def _places_by_release(audit: Audit, section: Section) -> list[str]:
+    counts = Counter[str]()
+    for group in section.groups:
+        pairs = {(at, f.place) for f in group.findings for at in f.releases or audit.labels}
+        counts.update(label for label, _ in pairs)
+    return [str(counts[label]) for label in audit.labels]
 
 
-def grids(audit: Audit) -> Iterator[tuple[str, list[str], Rows]]:
-    """Each as its corner, its columns and its rows."""
-    if audit.command == "scan":
-        yield "vLLM", audit.labels, totals(audit)
-        return
+def _verdicts(audit: Audit) -> Iterator[Grid]:
+    """For each distribution, each patch's worst verdict on each release."""
     cells: dict[tuple[str, str], list[Finding]] = {}
     for row in audit.rows:
         for label, findings in row.cells.items():
@@ -63,41 +75,43 @@ def grids(audit: Audit) -> Iterator[tuple[str, list[str], Rows]]:
             yield dist, [label.removeprefix(f"{dist}==") for label in labels], rows
 
 
-def totals(audit: Audit) -> dict[str, list[str]]:
-    """A scan's sites by verdict, then what cuts across verdicts, for each release."""
-    counts = Counter[tuple[str, str]]()
-    for row in audit.rows:
-        for label, findings in row.cells.items():
-            is_silent = any(finding.kind is FindingKind.NO_OP for finding in findings)
-            counts[row.verdict(label).value, label] += 1
-            counts["(silent no-ops)", label] += is_silent
-            counts["(turned off)", label] += not (row.contacts[label].reach.may_run or is_silent)
-    files = set[tuple[str, str]]()
-    for finding in audit.findings:
-        if isinstance(finding.contact, ImportContact) and not finding.contact.is_lazy:
-            files.update((label, finding.place.file) for label in finding.releases)
-    counts.update(("files that fail to import", label) for label, _ in files)
-    names = [verdict.value for verdict in reversed(Verdict)]
-    names += ["(silent no-ops)", "(turned off)", "files that fail to import"]
-    rows = {name: [counts[name, label] for label in audit.labels] for name in names}
-    return {name: list(map(str, row)) for name, row in rows.items() if any(row) or name == "ok"}
+def note_text(note: Note) -> str:
+    return f"{note.kind}: {note.patch}: {note.detail}"
 
 
-def summary(audit: Audit) -> str:
-    if audit.command == "check":
-        verdicts = Counter(row.verdict(label) for row in audit.rows for label in row.cells)
-        listed = ", ".join(
-            f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdicts[verdict]
-        )
-        outcome = "Action needed." if audit.fails else "Nothing is broken."
-        return f"{listed}. {outcome}" if listed else "No patch is for the releases given."
-    lines = [", ".join(f"{len(findings)} {kind.key}" for kind, findings in sections(audit))]
-    accepted = Counter(finding.accepted for finding in audit.findings if finding.accepted)
-    lines += [f"{number} accepted by {how}" for how, number in sorted(accepted.items())]
+def note_level(audit: Audit, note: Note) -> Level:
+    if not note.needs_action:
+        return "note"
+    return "error" if audit.strict else "warning"
+
+
+def closing(audit: Audit, sections: list[Section]) -> list[str]:
+    """What was covered, what can be done, and last the outcome."""
+    lines = [coverage(audit)]
     if audit.fixed:
-        lines.append(f"{audit.fixed} in the baseline no longer found")
-    if audit.plugin.excluded:
-        lines.append(f"{count(audit.plugin.excluded, 'file')} left out")
-    failing = sum(finding.fails for finding in audit.findings)
-    outcome = f"Action needed on {failing}." if failing else "No action needed."
-    return f"Findings: {'; '.join(filter(None, lines)) or 'none'}. {outcome}"
+        lines.append(f"{audit.fixed} in the baseline no longer found: --write-baseline drops them.")
+    fixable = {f.place for f in audit.findings if f.fixable and not f.accepted}
+    if fixable:
+        lines.append(f"{FIXABLE} `vllm-compat fix` can mend {count(len(fixable), 'place')}.")
+    return [*lines, _outcome_of_check(audit) if audit.base is None else _outcome(sections)]
+
+
+def _outcome(sections: list[Section]) -> str:
+    groups = [group for section in sections if section.fails for group in section.groups]
+    if not groups:
+        return "No action needed."
+    places = count(sum(group.size for group in groups), "place")
+    return f"Action needed on {places}, with {count(len(groups), 'cause')}."
+
+
+def _outcome_of_check(audit: Audit) -> str:
+    verdicts = Counter(row.verdict(label) for row in audit.rows for label in row.cells)
+    listed = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdicts[verdict])
+    outcome = "Action needed." if audit.fails else "Nothing is broken."
+    return f"{listed}. {outcome}" if listed else "No patch is for the releases given."
+
+
+def sentence(text: str) -> str:
+    """A reason that starts with a name keeps that name's spelling."""
+    is_prose = text.partition(" ")[0].isalpha()
+    return f"{text[:1].upper() if is_prose else text[:1]}{text[1:]}."

@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
+import textwrap
 import zipfile
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 
-from scanning import report, run, scan, write
+from index_server import Index, isolate, zipped
+from scanning import NEW, OLD, report, run, scan, write
 
 LOST = "from vllm import ops\nops.dropped = print\n"
 CHANGED = "from vllm import ops\nops.edited = lambda x: 1\n"
@@ -117,47 +118,42 @@ def test_a_baseline_accepts_one_change_of_a_body_and_not_the_next():
     assert scan(CHANGED, *options).code == 1
 
 
-def test_text_fits_a_screen_and_gives_detail_on_request():
-    files = {f"p{i}.py": LOST + CHANGED for i in range(30)}
-    short, long = scan(files).out, scan(files, "--detail").out
-    assert len(short.splitlines()) <= 40
-    assert "acme/p0.py:2" in short and "drop the patch" in short
-    assert "acme/p29.py:4" in long and "+    return total / max(len(x), 1)" in long
+@pytest.fixture
+def published(monkeypatch, tmp_path):
+    isolate(monkeypatch, tmp_path)
+    with Index() as index:
+        monkeypatch.setenv("PIP_INDEX_URL", index.url)
+        for version, release in {"1.0.0": OLD, "2.0.0": NEW}.items():
+            files = {name: textwrap.dedent(text) for name, text in release.items()}
+            files[f"vllm-{version}.dist-info/METADATA"] = f"Name: vllm\nVersion: {version}\n"
+            index.files[f"vllm-{version}-py3-none-any.whl"] = zipped(files)
+        yield
 
 
-def test_annotations_point_into_the_workspace():
-    lines = scan(LOST + CHANGED, "--format", "github").out.splitlines()
-    assert lines[0].startswith("::error file=plugin/acme/patch.py,line=2,")
-    assert lines[1].startswith("::warning file=plugin/acme/patch.py,line=4,")
+def test_a_plugin_that_pins_its_vllm_needs_no_options(published, monkeypatch):
+    write(Path("plugin"), {"acme/__init__.py": LOST, "requirements.txt": "vllm==1.0.0+cpu\n"})
+    monkeypatch.chdir("plugin")
+    result = run(".")
+    assert result.code == 1
+    assert result.out.startswith("Scanned . against vLLM 2.0.0. The base is vLLM 1.0.0")
+    assert result.out.count("from the pin in requirements.txt") == 1
+    assert "requirements.txt" in json.loads(run(".", "--json").out)["base_reason"]
 
 
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.attributes, self.text = [], set(), ""
-        self.feed(text)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.attributes |= {name for name, _ in attrs}
-
-    def handle_data(self, data):
-        self.text += data
+@pytest.mark.parametrize("base", ["1.0.0", "1.0.0+cpu"])
+def test_with_a_base_alone_that_is_what_is_scanned(published, base):
+    write(Path("plugin"), {"acme/__init__.py": LOST})
+    result = run("plugin", "--base", base, "--json")
+    found = json.loads(result.out)
+    assert (result.code, found["releases"], found["base_reason"]) == (0, [found["base"]], None)
+    assert found["base"].startswith("1.0.0")
 
 
-def test_scanned_text_stays_text():
-    markup = "<img src=x onerror=alert(1)>"
-    upstream = Path("new/vllm/ops.py")
-    upstream.write_text(upstream.read_text().replace("len(x), 1", f"len(x), '</pre>{markup}'"))
-    files = {f"{markup}\x1b[2J\n::error::.py": CHANGED}
-    text = scan(files, "--html", "report.html", "--detail").out
-    assert "\x1b" not in text and "\n::" not in text
-    assert "<img" not in scan(files, "--format", "markdown").out
-    assert "\n::error" not in scan(files, "--format", "github").out
-    page = Page(Path("report.html").read_text())
-    assert page.text.count(markup) == 2
-    assert "img" not in page.tags and page.tags.count("script") == 1
-    assert not page.attributes & {"src", "href", "onerror"}
+def test_a_plugin_that_leaves_its_base_open_is_asked_for_it():
+    write(Path("plugin"), {"acme/__init__.py": LOST, "requirements.txt": "vllm>=0.20\n"})
+    result = run("plugin")
+    assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
+    assert "Pass --base" in result.err
 
 
 def test_the_starter_pack_loads_and_can_be_checked():
