@@ -19,6 +19,7 @@ _NOT_CODE = re.compile(
     r"|\\\n",
     re.DOTALL,
 )
+_BRACKET_OR_COLON = re.compile(r"[()\[\]{}:]")
 _HEADER = re.compile(r"\n([ \t]*)(?:@|(async +def|def|class) +(\w+))")
 
 
@@ -58,6 +59,23 @@ class Outline:
                     scopes.append(((*path, block.name), block))
                 else:
                     yield (*path, block.name), (block.start, block.end)
+
+    def without_bodies(self, text: str) -> str:
+        """What an import runs of the text that this was made from: no function's body."""
+        pieces, done = [], 0
+        for _, (start, end) in sorted(self.functions((0, len(text))), key=lambda found: found[1]):
+            pieces.append(text[done : self._colon(start, end)])
+            done = end
+        return "\n".join([*pieces, text[done:]])
+
+    def _colon(self, start: int, end: int) -> int:
+        """Where a function's decorators and signature end."""
+        depth = 0
+        for mark in _BRACKET_OR_COLON.finditer(self._code, start, end + 1):
+            depth += (mark[0] in "([{") - (mark[0] in ")]}")
+            if mark[0] == ":" and depth == 0:
+                return mark.start()
+        return end
 
     def _blocks(self, scope: _Block) -> list[_Block]:
         """The definitions in one scope, whatever ``if`` or ``try`` they lie under."""

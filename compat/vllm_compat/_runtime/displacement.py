@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from vllm_compat._declare.target import Target
 from vllm_compat._runtime import aliases, tracers
 from vllm_compat._runtime.building import AttributeParts, is_a, is_function
+from vllm_compat._runtime.import_hook import last_import
 from vllm_compat._runtime.owners import author, foreign_owner, module_text, root_of
 from vllm_compat._runtime.slot import ABSENT, locate, lookup
 
@@ -159,25 +160,17 @@ def _set_default(function: Any, at: int, value: object) -> None:
     function.__defaults__ = (*defaults[:at], value, *defaults[at + 1 :])
 
 
-def _last_import() -> object:
-    """Changes whenever a module is done, which then moves to the end of ``sys.modules``."""
-    try:
-        return len(sys.modules), next(reversed(sys.modules))
-    except RuntimeError:  # Another thread is importing.
-        return object()
-
-
 @functools.lru_cache(maxsize=8)
-def _modules_of(root: str, last_import: object) -> list[tuple[str, dict[str, Any]]]:
+def _modules_of(root: str, as_of: object) -> list[tuple[str, dict[str, Any]]]:
     prefix = f"{root}."
     below = [name for name in list(sys.modules) if name.startswith(prefix)]
     return [(name, _globals(name)) for name in (root, *below)]
 
 
 @functools.lru_cache(maxsize=4096)
-def _modules_with(name: str, root: str, last_import: object) -> list[str]:
+def _modules_with(name: str, root: str, as_of: object) -> list[str]:
     """Cached, as a serving process publishes its status every second."""
-    return [module for module, space in _modules_of(root, last_import) if name in space]
+    return [module for module, space in _modules_of(root, as_of) if name in space]
 
 
 def forget_modules() -> None:
@@ -200,7 +193,7 @@ def swaps(target: Target) -> tuple[list[Target], bool]:
         place = Target(registered.__module__, (registered.__name__, *rest))
         return [place], False
     found, keepers = [], []
-    for module in _modules_with(name, target.root, _last_import()):
+    for module in _modules_with(name, target.root, last_import()):
         value = tracers.beneath(_globals(module).get(name))
         if value is original:
             keepers.append(module)

@@ -10,15 +10,18 @@ import ast
 import functools
 import gc
 import inspect
+import re
 import sys
 import textwrap
 import warnings
 from collections.abc import Iterator
+from itertools import compress
 from types import CodeType, FunctionType
 from typing import Any
 
-from vllm_compat._resolve.scopes import DefNode, last_name
-from vllm_compat._runtime.building import Refusal, is_a
+from vllm_compat._resolve.outline import Outline
+from vllm_compat._resolve.scopes import DefNode
+from vllm_compat._runtime.building import Refusal
 
 _LRU_CACHE = type(functools.lru_cache(len))
 _CLASS = "__class__"
@@ -43,23 +46,20 @@ def _functions(
             yield from _functions(child, classes)
 
 
-def _what_ran(text: str) -> ast.Module:
-    """The module without the bodies of its functions."""
-    tree = _parse(text)
-    for function, _ in _functions(tree):
-        function.body = []
-    return tree
-
-
 @functools.lru_cache(maxsize=64)
-def _dump_of_what_ran(text: str) -> str:
-    return ast.dump(_what_ran(text))
+def _what_ran(text: str) -> str:
+    return Outline(text).without_bodies(text)
 
 
 def only_bodies_differ(one: str | None, other: str | None) -> bool:
     if one is None or other is None:
         return one is other
-    return one == other or _dump_of_what_ran(one) == _dump_of_what_ran(other)
+    if _what_ran(one) == _what_ran(other):
+        return True
+    trees = _parse(one), _parse(other)  # Comments and spacing may be all that differs.
+    for function, _ in (*_functions(trees[0]), *_functions(trees[1])):
+        function.body = []
+    return ast.dump(trees[0]) == ast.dump(trees[1])
 
 
 def _inner(code: CodeType) -> list[CodeType]:
@@ -107,34 +107,34 @@ class Objects:
         everything = gc.get_objects()
         if was_frozen:
             gc.freeze()
-        triton = vars(sys.modules.get("triton.runtime.jit", sys))
-        kernel = triton.get("JITFunction", ())
+        kernel = getattr(sys.modules.get("triton.runtime.jit"), "JITFunction", None)
+        kernels = [kernel, *kernel.__subclasses__()] if kernel else []
+        kinds = set(map(id, [FunctionType, _LRU_CACHE, *kernels]))
         self.functions: dict[str, list[FunctionType]] = {}
         self.caches: list[Any] = []
         self.kernels: list[Any] = []
-        for value in everything:
-            kind = type(value)
-            if kind is FunctionType:
+        for value in compress(everything, map(kinds.__contains__, map(id, map(type, everything)))):
+            if type(value) is FunctionType:
                 self.functions.setdefault(value.__code__.co_filename, []).append(value)
-            elif kind is _LRU_CACHE:
-                self.caches.append(value)
-            elif kernel and is_a(value, kernel):
-                self.kernels.append(value)
+            else:
+                (self.caches if type(value) is _LRU_CACHE else self.kernels).append(value)
 
 
 class Swap:
     """Worked out, and refused, before anything changes. `only_bodies_differ` has to hold."""
 
-    def __init__(self, namespace: dict[str, Any], old: CodeType, text: str, objects: Objects):
+    def __init__(
+        self, namespace: dict[str, Any], old: CodeType, new: CodeType, text: str, objects: Objects
+    ) -> None:
         self._namespace, self._objects, self._text = namespace, objects, text
         #: The globals that stand in for a ``__class__`` cell that a method was made without.
         self._classes: dict[str, object] = {}
-        self.code = self._compile(old, text)
+        self.code = self._with_the_same_cells(old, new)
         counterparts = dict(_pairs(old, self.code))
         self._changed = {
             code.co_name
-            for code, new in counterparts.items()
-            if code.co_flags & inspect.CO_OPTIMIZED and not (new and _does_the_same(code, new))
+            for code, other in counterparts.items()
+            if code.co_flags & inspect.CO_OPTIMIZED and not (other and _does_the_same(code, other))
         }
         self._moves: list[tuple[FunctionType, CodeType]] = []
         for function in objects.functions.get(old.co_filename, ()):
@@ -154,19 +154,16 @@ class Swap:
         elif code.co_name in self._changed and function not in _interpreted().values():
             raise Refusal(f"the {function.__qualname__} that is loaded is not the one in the file")
 
-    def _compile(self, old: CodeType, text: str) -> CodeType:
-        """Compile so that each method has a ``__class__`` cell just where it had one."""
-
-        def compiled() -> CodeType:
-            return compile(tree, old.co_filename, "exec", dont_inherit=True)
-
-        tree = _parse(text)
-        code = compiled()
+    def _with_the_same_cells(self, old: CodeType, code: CodeType) -> CodeType:
+        """Make each method have a ``__class__`` cell just where it had one."""
         differing = {}
         for before, after in _pairs(old, code):
             if after and (_CLASS in before.co_freevars) != (_CLASS in after.co_freevars):
                 differing[after.co_name, after.co_firstlineno] = _CLASS in before.co_freevars
-        for function, classes in _functions(tree) if differing else ():
+        if not differing:
+            return code
+        tree = _parse(self._text)
+        for function, classes in _functions(tree):
             first_line = min(node.lineno for node in (function, *function.decorator_list))
             has_cell = differing.get((function.name, first_line))
             if has_cell:
@@ -175,7 +172,7 @@ class Swap:
             elif has_cell is not None:
                 self._spell_out_super(function, classes)
         ast.fix_missing_locations(tree)
-        return compiled() if differing else code
+        return compile(tree, old.co_filename, "exec", dont_inherit=True)
 
     def _spell_out_super(self, method: DefNode, classes: tuple[str, ...]) -> None:
         owner: Any = self._namespace.get(classes[0]) if classes else None
@@ -206,7 +203,10 @@ class Swap:
                 function.__code__ = code
         changed = {f for f, code in self._moves if code.co_name in self._changed}
         for cache in self._objects.caches:
-            if any(inspect.unwrap(cache) is function for function in changed):
+            inner = cache
+            while type(inner) in (_LRU_CACHE, FunctionType) and inner not in changed:
+                inner = vars(inner).get("__wrapped__")
+            if type(inner) is FunctionType:
                 cache.cache_clear()
         for function in changed:
             _interpreted().pop(function, None)
@@ -228,10 +228,8 @@ class Swap:
 
     def cautions(self) -> Iterator[str]:
         """What the old bodies have already done, or are still doing."""
-        ran = _what_ran(self._text)
-        called = [node.func for node in ast.walk(ran) if isinstance(node, ast.Call)]
-        called += [d for node in ast.walk(ran) for d in getattr(node, "decorator_list", ())]
-        for name in sorted(self._changed.intersection(map(last_name, called))):
+        used = re.findall(r"(?<!def )\b(\w+)\(|@(\w+)", _what_ran(self._text))
+        for name in sorted(self._changed.intersection(map("".join, used))):
             yield f"{name} already ran unedited, when its module was imported"
         frame: Any = sys._getframe()
         while frame is not None:

@@ -19,6 +19,14 @@ from typing import Any
 from vllm_compat._declare.gates import is_importing, spec_of
 
 
+def last_import() -> object:
+    """Changes whenever a module begins or is done: either puts it last in ``sys.modules``."""
+    try:
+        return len(sys.modules), next(reversed(sys.modules))
+    except RuntimeError:  # Another thread is importing.
+        return object()
+
+
 class Watcher:
     """A meta-path finder that calls ``on_import(name)`` after each run of a watched module."""
 
@@ -28,6 +36,7 @@ class Watcher:
         self.packages: set[str] = set()
         self._on_import = on_import
         self._searching = threading.local()
+        self._awaited_as_of: object = None
         # Modules whose import a patch failed. A retry gets the same module, because running a
         # body twice registers its torch ops twice.
         self._parked: dict[str, ModuleType] = {}
@@ -40,6 +49,7 @@ class Watcher:
     def disarm(self) -> None:
         self.names.clear()
         self.packages.clear()
+        self._awaited_as_of = None
         if not self._parked:
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
@@ -76,6 +86,13 @@ class Watcher:
             return
         spec._vcompat_hooked = self
         spec.__class__ = _reporting(spec.__class__)
+
+    def await_all_running(self) -> None:
+        now = last_import()
+        if now != self._awaited_as_of:  # Every waiting patch asks, and there are 5,000 modules.
+            for name in filter(is_importing, list(sys.modules)):
+                self.await_running(name)
+            self._awaited_as_of = now
 
     def finish(self, spec: Any) -> None:
         """Run the callback. If it raises, the import fails and the module is parked."""

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vllm_compat._declare.gates import is_importing, spec_of
 from vllm_compat._declare.sources import SourceChange
-from vllm_compat._resolve.bytecode import compile_cached, compile_text
+from vllm_compat._resolve.bytecode import compile_cached
 from vllm_compat._runtime import shown_source
 from vllm_compat._runtime.building import Refusal
 
@@ -52,6 +52,12 @@ def running(name: str) -> Edition | None:
 def _at(code: CodeType, file: str) -> CodeType:
     constants = (_at(c, file) if isinstance(c, CodeType) else c for c in code.co_consts)
     return code.replace(co_filename=file, co_consts=tuple(constants))
+
+
+def _code(spec: Any, edition: Edition | None) -> Any:
+    if edition is None or edition.file.after is None:
+        return SourceFileLoader(spec.name, spec.origin).get_code(spec.name)
+    return _at(compile_cached(edition.file.path, edition.file.after), spec.origin)
 
 
 class Editions:
@@ -130,18 +136,20 @@ class Editions:
             if not hotswap.only_bodies_differ(*self.texts(name)):
                 raise Unswappable(name, "the change lies outside the bodies of its functions")
         done = [name for name in names if not is_importing(name)]
-        objects = hotswap.Objects() if done else None
-        swaps = {}
-        for name in done if objects else ():
-            spec, (old, new) = spec_in_use(name), self.texts(name)
-            module = sys.modules.get(name) or sys.modules["__main__"]
-            if spec is None or objects is None or not str(spec.origin).endswith(".py"):
+        if not done:
+            return {}
+        objects, swaps = hotswap.Objects(), {}
+        for name in done:
+            spec, edition = spec_in_use(name), self.wanted.get(name)
+            if spec is None or not str(spec.origin).endswith(".py"):
                 raise Unswappable(name, "it did not come from its file")
-            code = getattr(spec, "_vcompat_code", None) or compile_text(spec.origin, old or "")
+            namespace = vars(sys.modules.get(name) or sys.modules["__main__"])
             try:
-                swaps[name] = hotswap.Swap(vars(module), code, new or "", objects)
-            except Refusal as refusal:
-                raise Unswappable(name, str(refusal)) from None
+                old = getattr(spec, "_vcompat_code", None) or _code(spec, None)
+                text = self.texts(name)[1] or ""
+                swaps[name] = hotswap.Swap(namespace, old, _code(spec, edition), text, objects)
+            except (Refusal, OSError, SyntaxError) as error:
+                raise Unswappable(name, str(error)) from None
         for name, swap in swaps.items():
             self.note(spec_in_use(name), self.wanted.get(name), swap.code)
             swap.commit()
@@ -190,7 +198,7 @@ class _EditedLoader(SourceFileLoader):
         with self._editions.lock:
             edition = self._editions.wanted.get(fullname)
             if edition is not None and edition.file.after is not None:
-                code = _at(compile_cached(edition.file.path, edition.file.after), self.path)
+                code: CodeType = _code(self._spec, edition)
                 self._editions.note(self._spec, edition, code)
                 return code
         return super().get_code(fullname)

@@ -113,7 +113,10 @@ class Registry:
         bindings = [*own, *self._deferred.copy()]
         self._advance(bindings, module)
         self._advance(self._reclaim(touched), module)
-        self._judge_losses(touched)
+        if is_a_patcher:
+            self._judge_losses(self.entries)
+        elif own:  # One of those may have replaced an edited function.
+            self._judge_losses(editing)
         others = [entry for entry in touched if entry not in self.reporter.reported_failures]
         self.reporter.report([*editing, *(binding.entry for binding in bindings), *others])
 
@@ -240,8 +243,7 @@ class Registry:
     def _try_again_later(self, error: BaseException) -> None:
         """At the end of each import that is running now, or that another thread waits to begin."""
         self._watcher.names.update(re.findall(r"_ModuleLock\('([\w.]+)'\)", str(error)))
-        for name in list(sys.modules):
-            self._watcher.await_running(name)
+        self._watcher.await_all_running()
         if chooser := platform_chooser():
             import_hook.after_return(chooser, self._retry_quietly)
 

@@ -17,7 +17,7 @@ from vllm_compat._runtime.import_hook import Watcher
 from vllm_compat._runtime.registry import Registry
 from vllm_compat._select.installation import from_metadata
 from vllm_compat._select.packs import Pack, StillImporting, load_pack, pack_names, without_repeats
-from vllm_compat._select.selection import Environment, is_tracked, select
+from vllm_compat._select.selection import Environment, select
 
 _SELECTING = (
     _settings.DISABLE,
@@ -118,7 +118,7 @@ class Session:
 
     def summary(self) -> str:
         counts = Counter(record.state for record in self.status())
-        is_known = self.vllm is None or is_tracked(self.subject.version(VLLM))
+        is_known = self.vllm is None or not self.subject.is_untracked()
         release = f"{self.vllm or 'of unknown version'}{'' if is_known else ' (untracked)'}"
         return (
             f"vllm-compat {from_metadata('vllm-compat').version} in {publish.identity().role} "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Literal
@@ -107,6 +107,8 @@ class Environment:
         self.is_elsewhere = bool(named and named.version != from_metadata(VLLM).version)
         #: The patches whose edits make way for those that overlap them.
         self.optional: set[str] = set()
+        #: For each lock that was read, the releases of vLLM that it has.
+        self.locked: list[Collection[Version]] = []
         self._rewritten: dict[object, Rewritten] = {}
 
     def found(self, package: str) -> InstalledVersion:
@@ -116,6 +118,12 @@ class Environment:
 
     def version(self, package: str) -> Version | None:
         return self.found(package).release
+
+    def is_untracked(self) -> bool:
+        """Reading the matrix is slow, and a release that every lock has is known without it."""
+        release = self.version(VLLM)
+        is_locked = bool(self.locked) and all(release in releases for releases in self.locked)
+        return not (is_locked or is_tracked(release))
 
     def label(self, package: str) -> str:
         return f"{package} {self.found(package).version or 'of unknown version'}"
@@ -166,6 +174,8 @@ class _PackSelector:
         path = pack.lock_path
         self.lock: Lock | None = read_lock(path) if path and path.is_file() else None
         self._locked: dict[str, dict[Version, str]] = {}
+        if self.lock:
+            subject.locked.append(self.locked(VLLM))
 
     def locked(self, package: str) -> dict[Version, str]:
         if package not in self._locked:
