@@ -52,7 +52,10 @@ class Survey:
     @cached_property
     def loose_diffs(self) -> dict[str, Diff]:
         """The plugin's diff files, by their path."""
-        return {diff.path: Diff(self.plugin.locations[diff.path]) for diff in self.plugin.diffs}
+        return {
+            diff.path: Diff(self.plugin.locations[diff.path], python_only=True)
+            for diff in self.plugin.diffs
+        }
 
     def supplies(self, release: Release, dotted: str) -> bool:
         """Whether the plugin itself puts this name, or what holds it, into vLLM."""

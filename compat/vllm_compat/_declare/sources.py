@@ -32,6 +32,8 @@ class Diff:
     versions: Range = field(default_factory=Range)
     #: The distribution that `versions` refers to, and whose files the diff changes.
     package: str = VLLM
+    #: Pass over its C++ and data files, which whoever rewrites files on disk can change too.
+    python_only: bool = False
 
     @property
     def root(self) -> str:

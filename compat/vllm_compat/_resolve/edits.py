@@ -299,7 +299,7 @@ def _files_of(diff: Diff) -> tuple[FileDiff, ...]:
         parsed = read_diff(diff)
     except DeclarationError as error:
         raise _Unfit(Mismatch(diff, str(error))) from None
-    if parsed.refused:
+    if parsed.refused and not diff.python_only:
         cause = (
             f"it changes {', '.join(parsed.refused[:3])}, and only Python files whose paths start "
             f"at {diff.root}/ can be changed in memory. C++, CUDA and data files need a new build"

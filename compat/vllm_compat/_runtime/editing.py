@@ -35,17 +35,18 @@ class Editor:
     ) -> None:
         self.entries = {entry.selection.patch.id: entry for entry in entries}
         self._subject, self._before_import = subject, before_import
+        self._last: tuple[object, Changes, Rewritten] | None = None
 
-    def sync(self) -> list[PatchRecord]:
+    def sync(self, only: str | None = None) -> list[PatchRecord]:
         """Apply the edits that are due, and take out the others. Returns the patches that ended.
 
-        It runs no gate and no patch code, so it may hold a lock.
+        `only` is the one module that is new since the last call. It runs no gate and no patch code, so it may hold a lock.
         """
         with editions.lock:
             editions.before_import = self._before_import
             standing = [entry for entry in self.entries.values() if entry.is_editing]
-            while not self._try_sync():
-                pass
+            while not self._try_sync(only):
+                only = None
             self._tell_children()
             return [entry for entry in standing if entry.ended]
 
@@ -59,19 +60,25 @@ class Editor:
         elif not editions.undecided and os.environ.get(_settings.EARLY) == _AS_THE_PARENT:
             del os.environ[_settings.EARLY]
 
-    def _try_sync(self) -> bool:
+    def _try_sync(self, only: str | None) -> bool:
         entries = {name: entry for name, entry in self.entries.items() if entry.is_editing}
         due = {name: e.selection.edits for name, e in entries.items() if not e.awaits_gate}
         undecided = {m for e in entries.values() if e.awaits_gate for m in e.selection.modules}
         if not (due or editions.files):
             editions.want({}, undecided)
+            self._last = None
             return True
-        changes = {**self._lasting(due), **due}
-        plan = self._subject.rewrite(changes)
-        if not self._judge(plan, due):
-            return False
-        editions.want(_editions(plan, changes), undecided)
-        names = dict.fromkeys([*editions.wanted, *editions.files])
+        if only and self._last and self._last[0] == (due, undecided):
+            _, changes, plan = self._last
+            names, concerned = [only], [n for n in due if only in entries[n].edited_modules]
+        else:
+            changes = {**self._lasting(due), **due}
+            plan = self._subject.rewrite(changes)
+            if not self._judge(plan, due):
+                return False
+            editions.want(_editions(plan, changes), undecided)
+            self._last = (due, undecided), changes, plan
+            names, concerned = list({*editions.wanted, *editions.files}), list(due)
         loaded = [name for name in names if name in sys.modules or spec_in_use(name)]
         cautions: dict[str, list[str]] = {}
         while loaded:
@@ -82,10 +89,11 @@ class Editor:
                 if self._blame(refusal, changes, due):
                     return False
                 loaded.remove(refusal.module)  # It cannot go back, and keeps what it has.
-        for name in due:
+        for name in concerned:
             self._record(entries[name], plan, cautions)
-        self._warn_of_leftovers(due)
-        editions.forget_unloaded()
+        if not only:
+            self._warn_of_leftovers(due)
+            editions.forget_unloaded()
         return True
 
     def _judge(self, plan: Rewritten, due: Changes) -> bool:

@@ -5,6 +5,7 @@ This outlives a session, since what a module has run cannot always be taken back
 
 from __future__ import annotations
 
+import _imp
 import contextlib
 import sys
 import threading
@@ -49,15 +50,19 @@ def running(name: str) -> Edition | None:
     return getattr(spec_in_use(name), "_vcompat_edition", None)
 
 
-def _at(code: CodeType, file: str) -> CodeType:
-    constants = (_at(c, file) if isinstance(c, CodeType) else c for c in code.co_consts)
-    return code.replace(co_filename=file, co_consts=tuple(constants))
-
-
 def _code(spec: Any, edition: Edition | None) -> Any:
     if edition is None or edition.file.after is None:
         return SourceFileLoader(spec.name, spec.origin).get_code(spec.name)
-    return _at(compile_cached(edition.file.path, edition.file.after), spec.origin)
+    code = compile_cached(edition.file.path, edition.file.after)
+    _imp._fix_co_filename(code, spec.origin)  # As Python does for a .pyc that has moved.
+    return code
+
+
+def _folder(name: str, path: Sequence[str]) -> ModuleSpec:
+    """A diff may create a module in a new folder that has no ``__init__.py``."""
+    spec = ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = [str(Path(next(iter(path)), name.rpartition(".")[2]))]
+    return PathFinder.find_spec(name, path) or spec
 
 
 class Editions:
@@ -71,9 +76,14 @@ class Editions:
         self.before_import: Callable[[str], None] = lambda name: None
         #: The file of each module that has been given another text.
         self.files: dict[str, str] = {}
+        self._above_created: set[str] = set()
 
     def want(self, wanted: dict[str, Edition], undecided: set[str]) -> None:
         self.wanted, self.undecided = wanted, undecided
+        created = [name for name, edition in wanted.items() if edition.file.before is None]
+        self._above_created = {
+            n.rsplit(".", up + 1)[0] for n in created for up in range(n.count("."))
+        }
         others = [finder for finder in sys.meta_path if finder is not self]
         is_needed = bool(wanted or undecided)
         if is_needed != (len(others) < len(sys.meta_path)):
@@ -84,7 +94,7 @@ class Editions:
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name not in self.wanted and name not in self.undecided:
-            return self._new_folder(name, path)
+            return _folder(name, path) if path and name in self._above_created else None
         spec = PathFinder.find_spec(name, path, target)
         if spec is None and name in self.undecided:
             self.before_import(name)
@@ -99,15 +109,6 @@ class Editions:
         if spec is not None and type(spec.loader) is SourceFileLoader:
             spec.loader = _EditedLoader(spec, self)
         return spec
-
-    def _new_folder(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-        """A folder without ``__init__.py`` in which a diff creates a module."""
-        created = (other for other, edition in self.wanted.items() if edition.file.before is None)
-        if not path or not any(other.startswith(f"{name}.") for other in created):
-            return None
-        spec = ModuleSpec(name, None, is_package=True)
-        spec.submodule_search_locations = [str(Path(next(iter(path)), name.rpartition(".")[2]))]
-        return PathFinder.find_spec(name, path) or spec
 
     def texts(self, name: str) -> tuple[str | None, str | None]:
         """The text that a loaded module runs, and the one that it should."""

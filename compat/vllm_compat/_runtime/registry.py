@@ -104,7 +104,7 @@ class Registry:
         if editing:
             for entry in editing:
                 self.open_gate(entry)
-            editing += self._sync_edits()
+            editing += self._sync_edits(module)
         for binding in own:
             if binding.variant.target.module == module and binding.is_displaced():
                 self._detach(binding)  # The module ran again: a reload, or a fresh import.
@@ -144,9 +144,9 @@ class Registry:
                     del asking[name]
         self._sync_edits()
 
-    def _sync_edits(self) -> list[PatchRecord]:
+    def _sync_edits(self, only: str | None = None) -> list[PatchRecord]:
         """Returns the patches that this has ended, whose other changes are taken out too."""
-        ended = self.editor.sync() if self.editor else []
+        ended = self.editor.sync(only) if self.editor else []
         if stacks := [self.stacks.all[slot] for entry in ended for slot in entry.slots]:
             self._settle(stacks, None)
         return ended

@@ -234,6 +234,11 @@ def test_tests_and_docs_are_skipped_and_listed(tree):
     assert read_diff(diff).skipped == paths
 
 
+def test_the_python_half_of_a_diff_can_be_asked_about(tree):
+    diff = tree.diff(FIX + unified("a\n", "b\n", "a/csrc/k.cu", "b/csrc/k.cu"))
+    assert tree.after(Diff(diff.path, python_only=True)) == FIXED
+
+
 def test_half_of_a_diff_upstream_is_neither(tree):
     diff = tree.diff(unified(SOURCE, FIXED.replace("LIMIT = 10", "LIMIT = 11")))
     tree.write("vllm/m.py", FIXED)
