@@ -16,6 +16,11 @@ from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 
 _READERS = ("getsource", "getsourcelines")
 _MAX_DEPTH = 5
+_LONGEST_CALL = 2000
+_BEFORE_ARGUMENT = re.compile(r"(^|[(,=])\s*(\w+\.|type\(\w+\)\.)*$")
+#: A capital starts the name of a class, and what a constructor keeps is not followed.
+_CALL = re.compile(r"\b_*[a-z]\w*\($")
+_SIGNATURE = re.compile(r"\s*(async )?def \w+\($")
 
 
 class _CallSite(NamedTuple):
@@ -25,11 +30,23 @@ class _CallSite(NamedTuple):
     functions: tuple[ast.AST, ...]
 
 
+def _opens_a_call(text: str, end: int) -> bool:
+    """Whether the innermost bracket that is open at `end` is that of a call to a function."""
+    depth = 0
+    for at in range(end - 1, max(end - _LONGEST_CALL, -1), -1):
+        depth += (text[at] in ")]}") - (text[at] in "([{")
+        if depth < 0:
+            start = text[text.rfind("\n", 0, at) + 1 : at + 1]
+            return bool(_CALL.search(start)) and not _SIGNATURE.match(start)
+    return False
+
+
 def may_pass(text: str, name: str) -> bool:
     """Whether a module may hand a function of this name to another. It spares most parsing."""
     for match in re.finditer(rf"{name}\s*[,)]", text):
         line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
-        if re.search(r"(^|[(,=])\s*(\w+\.|type\(\w+\)\.)*$", line) and "#" not in line:
+        is_argument = "#" not in line and _BEFORE_ARGUMENT.search(line)
+        if is_argument and _opens_a_call(text, match.start()):
             return True
     return False
 
@@ -115,6 +132,9 @@ def _passes_on(
 
 def source_reader(code: Codebase, target: Target) -> str | None:
     """The place, in a function's own module or a base class's, that has its source read."""
+    if target.root == "torch":
+        # Most of its functions pass themselves to handle_torch_function, in very long modules.
+        return None
     definitions = code.resolve(target).definitions
     family = [
         ancestor

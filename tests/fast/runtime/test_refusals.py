@@ -7,6 +7,7 @@ import pytest
 import vllm_compat
 from refusal_cases import ACCEPTED, DONOR, MODULES, REFUSED
 from vllm_compat import PatchError
+from vllm_compat._resolve.source_readers import may_pass
 
 
 @pytest.fixture
@@ -37,6 +38,22 @@ def test_accepted(toy, change, effect):
     modules = {name: toy.load(f"vllm.{name}") for name in ("config", "tables", "kinds")}
     assert eval(effect, modules)
     assert (toy.record("p").state, toy.record("p").warnings) == ("active", ())
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("read(f)", True),
+        ("self._trace(\n    g(1)[0],\n    fn=self.f,\n)", True),
+        ("from a import (\n    f,\n)", False),
+        ("TABLE = [\n    f,\n]", False),
+        ("_Op(f, tensor)", False),
+        ("def g(f, x): ...", False),
+        ("read(of)  # read(f)", False),
+    ],
+)
+def test_a_module_is_parsed_only_if_it_passes_the_function_to_another(text, expected):
+    assert may_pass(text, "f") is expected
 
 
 USER = """
