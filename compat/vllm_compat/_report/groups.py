@@ -24,8 +24,8 @@ _ABSENCE = re.compile(
     r"(^|[:;] )(\S+ has no '\w+'|there is no module [\w.]+|probably (moved|renamed) to [\w.:]+)"
     r"(?=$|; )"
 )
-_PARAMETERS = re.compile(r" \(upstream takes \(.*\)\)")
-_SYMBOL = re.compile(r"(?<=to )[\w.]+[.:]\w+$")
+_PARAMETERS = re.compile(r" \(upstream takes \(.*\)\)|^upstream takes \(.*\), so ")
+_SYMBOL = re.compile(r"(?<=to )\w+[.:][\w.:]+$")
 
 
 class Effect(NamedTuple):
@@ -47,8 +47,8 @@ class ChangeGroup:
     #: The most urgent first.
     findings: list[Finding]
 
-    def of(self, finding: Finding) -> ChangeGroup:
-        return replace(self, findings=[finding])
+    def of(self, findings: list[Finding]) -> ChangeGroup:
+        return replace(self, findings=findings)
 
     @property
     def level(self) -> Level:
@@ -125,16 +125,19 @@ class ChangeGroup:
     def _by_source_line(self, reason: str, findings: list[Finding]) -> Iterator[Effect]:
         releases = self.releases
         for source, alike in groupby(findings, key=lambda f: self.lines.source(f.place)):
-            places = dict.fromkeys(self._place(finding, releases) for finding in alike)
-            yield Effect(reason, list(places), source, "")
+            by_place = defaultdict(list)
+            for finding in alike:
+                by_place[finding.place].append(finding)
+            places = [self._place(there, releases) for there in by_place.values()]
+            yield Effect(reason, places, source, "")
             reason = ""
 
-    def _place(self, finding: Finding, releases: str) -> str:
-        words = [self.lines.name(finding.place)]
-        own = spans(self.audit.labels, finding.releases)
+    def _place(self, findings: list[Finding], releases: str) -> str:
+        words = [self.lines.name(findings[0].place)]
+        own = self.of(findings).releases
         if own != releases:
             words.append(f"(on {own})")
-        if finding.fixable:
+        if all(finding.fixable for finding in findings):
             words.append(FIXABLE)
         return " ".join(words)
 

@@ -14,6 +14,7 @@ from vllm_compat._upstream.symbols import Excerpt
 
 _WIDTH = 100
 _MAX_LINE = 300
+_MAX_COMPARED = 10_000
 
 
 def clipped(text: str, limit: int = _MAX_LINE) -> str:
@@ -74,7 +75,7 @@ def _without_common_parts(old: str, new: str) -> tuple[str, str]:
     """Of two long parameter lists, the start, the end and what differs."""
     if max(len(old), len(new)) <= _WIDTH:
         return old, new
-    olds, news = old.split(", "), new.split(", ")
+    olds, news = _parameters(old[:_MAX_COMPARED]), _parameters(new[:_MAX_COMPARED])
     before, after = [], []
     for tag, start, end, new_start, new_end in SequenceMatcher(None, olds, news).get_opcodes():
         removed, added = olds[start:end], news[new_start:new_end]
@@ -86,6 +87,17 @@ def _without_common_parts(old: str, new: str) -> tuple[str, str]:
         before += removed
         after += added
     return _joined(before), _joined(after)
+
+
+def _parameters(line: str) -> list[str]:
+    """Split at the commas that are not inside an annotation's brackets."""
+    parts: list[str] = []
+    for piece in line.split(", "):
+        if parts and parts[-1].count("[") > parts[-1].count("]"):
+            parts[-1] += f", {piece}"
+        else:
+            parts.append(piece)
+    return parts
 
 
 def _joined(parts: list[str]) -> str:

@@ -78,7 +78,7 @@ def _alerts(audit: Audit, found: list[Section]) -> Iterator[Alert]:
         for finding in group.findings:
             if finding.accepted or finding.kind is None or finding.kind is FindingKind.OFF:
                 continue
-            alone = group.of(finding)
+            alone = group.of([finding])
             reason = next(alone.effects()).reason
             parts = f"{alone.headline}.", reason and wording.sentence(reason), finding.next_step
             identity = finding.patch, finding.target, finding.label, finding.fingerprint

@@ -59,6 +59,17 @@ def test_a_move_is_said_once_and_as_a_guess():
     assert "- def relocated(x):\n  vllm/math.py:1\n  + def relocated(x):" in out
 
 
+def test_a_place_names_its_releases_where_the_group_has_others_too():
+    assert "(on " not in scan(LOST).out
+    stale = "from vllm import ops\nops.same = lambda x: 1\nops.widened = lambda x: 1\n"
+    assert "patch.py:3 (on old)\n" in scan(stale, "--detail").out
+
+
+def test_a_new_name_is_given_without_the_module_that_it_stays_in():
+    out = scan("from vllm.core import Scheduler\nScheduler.old_name = print\n").out
+    assert "`Scheduler.old_name` was probably renamed to `Scheduler.new_name`\n" in out
+
+
 def test_every_failing_group_is_shown_and_the_rest_on_request():
     files = {"a.py": many_losses(30), "b.py": CHANGED}
     short, long = scan(files).out, scan(files, "--detail").out
@@ -77,13 +88,13 @@ def test_what_the_base_already_broke_is_listed_apart():
 
 
 def test_long_parameter_lists_show_what_differs():
-    names = [f"parameter_{number}" for number in range(20)]
+    names = [f"parameter_{number}" for number in range(19)] + ["z: dict[str, list[int]]"]
     old, new = (f"def f({', '.join(each)}):" for each in (names, [*names[:9], "x", *names[9:]]))
     change = Change("m:f", "gained `x`", True, Excerpt("m.py", 1, old), Excerpt("m.py", 5, new))
     assert quoting.old_and_new(change) == [
         "m.py:5",
-        "- def f(parameter_0, ..., parameter_19):",
-        "+ def f(parameter_0, ..., x, ..., parameter_19):",
+        "- def f(parameter_0, ..., z: dict[str, list[int]]):",
+        "+ def f(parameter_0, ..., x, ..., z: dict[str, list[int]]):",
     ]
 
 
