@@ -47,8 +47,9 @@ def _rotate(parts: Sequence[Tensor], cos: Tensor, sin: Tensor, is_neox: bool) ->
         if npu.can_fuse(wide, is_neox):
             heads.copy_(npu.rotated(wide, cos, _paired(sin, sin, is_neox), is_neox))
             continue
-        partners = _partners(wide, is_neox)
-        wide.mul_(cos).addcmul_(partners, signed_sin)
+        # Not addcmul: in half precision each product is rounded, as in vLLM's forward_native.
+        turned = _partners(wide, is_neox).mul_(signed_sin)
+        wide.mul_(cos).add_(turned)
         if wide.dtype != heads.dtype:
             heads.copy_(wide)
 
@@ -57,7 +58,8 @@ def _rotary_part(x: Tensor, tokens: Sequence[int], head_size: int, start: int, e
     """A view [*tokens, heads, end - start] of `x`, whose heads are side by side or stacked."""
     heads = x
     if x.dim() == len(tokens) + 1 and x.shape[-1] % head_size == 0:
-        heads = x.unflatten(-1, (x.shape[-1] // head_size, head_size))
+        # Not the method, which Dynamo cannot trace while a default device is set.
+        heads = torch.unflatten(x, -1, (x.shape[-1] // head_size, head_size))
     if heads.shape[:-2] != tokens or heads.shape[-1] != head_size:
         raise ValueError(
             f"Rope was given a tensor of shape {list(x.shape)} for tokens {list(tokens)} and head "
