@@ -23,6 +23,18 @@ jobs:
           python-version: "3.11"
       - run: scripts/test lint check fast static pythons
 
+  beside-vllm-ascend:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      - name: Make room for a 9 GB environment
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - run: scripts/test ascend
+
   plan:
     runs-on: ubuntu-latest
     timeout-minutes: 10

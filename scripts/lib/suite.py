@@ -1,14 +1,15 @@
 """Usage: scripts/test [WHAT...] [pytest options]
 
 Builds the environments that it needs, runs the tests side by side, and ends with a summary.
-WHAT is any of these. The default is the first five.
+WHAT is any of these. The default is the first six.
 
   fast       tests/fast: no vLLM, torch or network
   static     tests/static: fetches published sources, installs no vLLM
   installed  tests/installed, on real vLLM releases
   engine     tests/engine: a real engine on the CPU
+  ascend     tests/ascend: beside the whole of vllm-ascend, with device libraries mocked
   pythons    the runtime's tests on the oldest and newest supported Python
-  lint       ruff and mypy
+  lint       ruff, mypy and import-linter
   check      vllm-compat check --matrix
   all        everything above, as CI runs it
   PATH       a folder, file or test under tests/
@@ -33,10 +34,12 @@ from lib.stages import EMPTY, FAILED, PASSED, Stage, pytest_stage
 V1_RELEASE = "0.28.0"
 OTHER_PYTHONS = ("3.10", "3.13")
 #: The long ones start as soon as their environments are there, so that the cores finish together.
-TIERS = ("fast", "static", "engine", "installed")
+TIERS = ("fast", "static", "engine", "ascend", "installed")
 ON_VLLM = ("engine", "installed")
 DEFAULT = (*TIERS, "pythons")
 GROUPS = ("lint", "check", *DEFAULT)
+#: import-linter has no module to run.
+_LINT_IMPORTS = "from importlinter.cli import lint_imports_command; lint_imports_command()"
 
 
 def _select(words: list[str]) -> tuple[dict[str, list[str]], list[str]]:
@@ -67,6 +70,7 @@ def plan(words: list[str], options: list[str]) -> list[Stage]:
     if "lint" in groups:
         for command in ("ruff check", "ruff format --check", "mypy"):
             planned.append(Stage(command, "dev", ["-m", *command.split()]))
+        planned.append(Stage("lint-imports", "dev", ["-c", _LINT_IMPORTS]))
     if "check" in groups:
         planned.append(Stage("check --matrix", "dev", ["-m", "vllm_compat", "check", "--matrix"]))
     for tier in filter(groups.__contains__, TIERS):
@@ -74,8 +78,9 @@ def plan(words: list[str], options: list[str]) -> list[Stage]:
         if tier in ON_VLLM:
             for release in releases or (matrix()["pinned"], V1_RELEASE):
                 planned.append(pytest_stage(f"{tier} {release}", release, args))
-        else:
-            planned.append(pytest_stage(tier, "dev", args))
+        else:  # tests/ascend brings its own vLLMs, and needs only their dependencies.
+            env = matrix()["pinned"] if tier == "ascend" else "dev"
+            planned.append(pytest_stage(tier, env, args))
     if "pythons" in groups:
         for version in OTHER_PYTHONS:
             args = ["tests/fast/runtime", *options]

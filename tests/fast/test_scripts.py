@@ -73,10 +73,10 @@ def test_what_counts_as_success(results, filtered, expected):
 def test_the_default_and_ci_plans():
     default = [stage.name for stage in suite.plan([], [])]
     assert default == [
-        *("fast", "static", "engine 0.35.0", "engine 0.28.0"),
+        *("fast", "static", "engine 0.35.0", "engine 0.28.0", "ascend"),
         *("installed 0.35.0", "installed 0.28.0", "Python 3.10", "Python 3.13"),
     ]
-    lint = ["ruff check", "ruff format --check", "mypy", "check --matrix"]
+    lint = ["ruff check", "ruff format --check", "mypy", "lint-imports", "check --matrix"]
     assert [stage.name for stage in suite.plan(["all"], [])] == lint + default
 
 

@@ -44,6 +44,7 @@ numa = Patch(
     & Gate("the machine has an Ascend NPU", _has_npu)
     & Gate(f"neither vllm-ascend on ARM nor {settings.USERS_BINDING} binds", _nobody_else_binds),
     parameters=settings.parameters,
+    variables=[settings.MIN_CPUS, settings.TIMEOUT],
     optional=True,
 )
 numa.probe(f"{__name__}.probe:workers_are_bound")

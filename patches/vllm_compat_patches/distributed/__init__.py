@@ -49,6 +49,7 @@ group_options = Patch(
     when=Gate(f"{options.VARIABLE} is set", options.setting),
     collective=True,
     parameters=options.setting,
+    variables=[options.VARIABLE],
 )
 group_options.wrap(f"{COORDINATOR}.__init__", versions=">=0.6.4", over="vllm_ascend")(
     options.with_options
