@@ -43,7 +43,7 @@ class Mismatch(NamedTuple):
     rivals: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.cause}:\n{self.code}" if self.code else self.cause
+        return f"{self.cause}. The nearest code:\n{self.code}" if self.code else self.cause
 
 
 class EditOutcome(NamedTuple):
@@ -237,15 +237,20 @@ class _Draft:
             self._upstream = set()
             undone: Texts = {}
             for diff in reversed(self._diffs):
-                try:
-                    files = reversed(_files_of(diff))
-                except _Unfit:
-                    continue
                 trial = dict(undone)
-                if not any(_step(diff, f, trial, self.source.text, undo=True) for f in files):
+                if self._undo(diff, trial):
                     self._upstream.add(diff)
                     undone = trial
+                elif undone and self._undo(diff, {}):  # A later one is the same fix.
+                    self._upstream.add(diff)
         return self._upstream
+
+    def _undo(self, diff: Diff, texts: Texts) -> bool:
+        try:
+            files = reversed(_files_of(diff))
+        except _Unfit:
+            return False
+        return not any(_step(diff, file, texts, self.source.text, undo=True) for file in files)
 
     def _add_edit(self, name: str, edit: Edit) -> None:
         path, spans = self._locate(edit, edit.target)
@@ -355,7 +360,7 @@ def _hunk_mismatches(
             cause = f"{named} has no context. Make the diff with lines of context"
             yield Mismatch(diff, cause, "", file.path, hunk.line)
         elif placement is None:
-            cause = f"{named} does not match {file.path}. The nearest code is"
+            cause = f"{named} does not match {file.path}"
             yield Mismatch(diff, cause, _near_hunk(hunk, lines), file.path, hunk.line)
         elif placement.is_done:
             cause = f"{named} is already in {file.path}, but the rest is not. Take that hunk out"
@@ -404,9 +409,7 @@ def _splice_for(edit: Edit, path: str, text: str, spans: list[Span]) -> Splice |
     near = nearest(old.lines, lines, rows)
     code = excerpt(lines, near.first, near.length) if near else ""
     sought = old.lines[0].strip()[:80] + (" ..." if old.lines[1:] else "")
-    raise _Unfit(
-        Mismatch(edit, f"no match for `{sought}`. The nearest code in {path} is", code, path)
-    )
+    raise _Unfit(Mismatch(edit, f"no match for `{sought}` in {path}", code, path))
 
 
 def _lies_in(inner: Occurrence, others: Sequence[Occurrence]) -> bool:

@@ -40,7 +40,8 @@ class Editor:
     def sync(self, only: str | None = None) -> list[PatchRecord]:
         """Apply the edits that are due, and take out the others. Returns the patches that ended.
 
-        `only` is the one module that is new since the last call. It runs no gate and no patch code, so it may hold a lock.
+        `only` is the one module that is new since the last call. It runs no gate and no patch
+        code, so it may hold a lock.
         """
         with editions.lock:
             editions.before_import = self._before_import

@@ -54,7 +54,8 @@ def _code(spec: Any, edition: Edition | None) -> Any:
     if edition is None or edition.file.after is None:
         return SourceFileLoader(spec.name, spec.origin).get_code(spec.name)
     code = compile_cached(edition.file.path, edition.file.after)
-    _imp._fix_co_filename(code, spec.origin)  # As Python does for a .pyc that has moved.
+    # As Python does for a .pyc that has moved.
+    _imp._fix_co_filename(code, spec.origin)  # type: ignore[attr-defined]
     return code
 
 

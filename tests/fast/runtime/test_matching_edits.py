@@ -276,6 +276,13 @@ def test_a_series_builds_on_itself_and_retires_from_the_front(tree):
         assert [o.verdict for o in tree.rewrite(**series).outcomes.values()] == verdicts
 
 
+def test_two_copies_of_a_fix_collide_until_both_are_upstream(tree):
+    twins = {name: [tree.diff(FIX, name)] for name in "ab"}
+    assert "patch a changes the same lines" in tree.rewrite(**twins).outcomes["b"].reason
+    tree.write("vllm/m.py", FIXED)
+    assert {o.verdict for o in tree.rewrite(**twins).outcomes.values()} == {"upstream"}
+
+
 def test_an_edit_names_the_diff_that_took_its_line(tree):
     result = tree.rewrite(mine=[edit("budget -= used", "budget = 0")], fix=[tree.diff(FIX)])
     assert "patch fix changes the same lines" in result.outcomes["mine"].reason
