@@ -9,6 +9,8 @@ from functools import cached_property
 from vllm_compat._contacts import edits, kernels, uses
 from vllm_compat._contacts.contact import Contact, Idiom, PatchContact
 from vllm_compat._contacts.survey import Survey
+from vllm_compat._contacts.typed import collect as typed
+from vllm_compat._contacts.typed import ops
 from vllm_compat._declare.target import Target
 from vllm_compat._upstream.release import Release
 from vllm_compat._upstream.symbols import symbol
@@ -20,6 +22,8 @@ COLLECTORS: tuple[Collector, ...] = (
     uses.collect,
     edits.collect,
     kernels.collect,
+    typed.collect,
+    ops.collect,
 )
 
 

@@ -1,0 +1,128 @@
+"""Which argument of a call lands in which parameter."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from inspect import Parameter, Signature
+from typing import NamedTuple
+
+from vllm_compat._resolve.scopes import DefNode, last_name, strings
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+# Triton takes these itself when a kernel is launched.
+_LAUNCH_OPTIONS = {"num_warps", "num_stages", "num_ctas", "maxnreg", "multibuffer"}
+
+
+class Arguments(NamedTuple):
+    #: Those before any ``*``.
+    positionals: list[ast.expr]
+    #: A key of an unpacked dict has no node.
+    keywords: dict[str, ast.expr | None]
+    #: Whether it may pass more than these.
+    is_open: bool
+
+
+class Landing(NamedTuple):
+    signature: Signature
+    parameters: dict[ast.expr, Parameter]
+    unknown: list[str]
+    missing: list[str]
+    twice: list[str]
+    surplus: int
+
+    @property
+    def binds(self) -> bool:
+        return not (self.unknown or self.missing or self.twice or self.surplus)
+
+
+def arguments_of(call: ast.Call, path: Sequence[ast.AST]) -> Arguments:
+    """`path` holds the nodes around the call."""
+    positionals, is_open = [], False
+    for argument in call.args:
+        is_open |= isinstance(argument, ast.Starred)
+        if not is_open:
+            positionals.append(argument)
+    keywords: dict[str, ast.expr | None] = {}
+    for keyword in call.keywords:
+        if keyword.arg is None:
+            keys, are_all = _keys_of(keyword.value, path)
+            keywords.update(dict.fromkeys(keys))
+            is_open |= not are_all
+        elif keyword.arg not in _LAUNCH_OPTIONS or not isinstance(call.func, ast.Subscript):
+            keywords[keyword.arg] = keyword.value
+    return Arguments(positionals, keywords, is_open)
+
+
+def _keys_of(unpacked: ast.expr, path: Sequence[ast.AST]) -> tuple[list[str], bool]:
+    """The keys that a dict is sure to have, and whether it has no others."""
+    if not isinstance(unpacked, ast.Name):
+        keys = _written_keys(unpacked)
+        return keys or [], keys is not None
+    functions = [node for node in path if isinstance(node, DefNode)]
+    values, other_uses = [], -1
+    for node in ast.walk(functions[-1]) if functions else ():
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            values += [node.value for target in targets if _is_name(target, unpacked.id)]
+        elif _may_remove_a_key(node, unpacked.id):
+            return [], False
+        elif _is_name(node, unpacked.id) and isinstance(getattr(node, "ctx", None), ast.Load):
+            other_uses += 1
+    keys = _written_keys(values[0]) if len(values) == 1 else None
+    return keys or [], keys is not None and not other_uses
+
+
+def _is_name(node: ast.AST | None, name: str) -> bool:
+    return isinstance(node, ast.Name) and node.id == name
+
+
+def _may_remove_a_key(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.Attribute) and node.attr in ("pop", "popitem", "clear"):
+        return _is_name(node.value, name)
+    is_deleted = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Del)
+    return is_deleted and _is_name(getattr(node, "value", None), name)
+
+
+def _written_keys(value: ast.expr | None) -> list[str] | None:
+    if isinstance(value, ast.Dict):
+        return strings(value)
+    if isinstance(value, ast.Call) and last_name(value) == "dict" and not value.args:
+        keys = [keyword.arg for keyword in value.keywords if keyword.arg]
+        return keys if len(keys) == len(value.keywords) else None
+    return None
+
+
+def land(arguments: Arguments, signature: Signature) -> Landing:
+    """Unlike `Signature.bind`, it gives every complaint, not the first."""
+    parameters = list(signature.parameters.values())
+    kinds = {parameter.kind for parameter in parameters}
+    by_position = [parameter for parameter in parameters if parameter.kind in _POSITIONAL]
+    landed = dict(zip(arguments.positionals, by_position, strict=False))
+    filled = {parameter.name for parameter in landed.values()}
+    unknown, twice = [], []
+    for name, value in arguments.keywords.items():
+        parameter = signature.parameters.get(name)
+        if parameter is None or parameter.kind not in _BY_NAME:
+            if Parameter.VAR_KEYWORD not in kinds:
+                unknown.append(name)
+            continue
+        if name in filled:
+            twice.append(name)
+        filled.add(name)
+        if value is not None:
+            landed[value] = parameter
+    missing = []
+    for parameter in parameters if not arguments.is_open else ():
+        is_required = parameter.default is Parameter.empty
+        if (
+            is_required
+            and parameter.kind in _POSITIONAL + _BY_NAME
+            and parameter.name not in filled
+        ):
+            missing.append(parameter.name)
+    surplus = max(len(arguments.positionals) - len(by_position), 0)
+    if Parameter.VAR_POSITIONAL in kinds:
+        surplus = 0
+    return Landing(signature, landed, unknown, missing, twice, surplus)

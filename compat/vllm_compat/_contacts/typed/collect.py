@@ -1,0 +1,148 @@
+"""Collect the calls and attributes that work on the base and not on a release."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vllm_compat._contacts.contact import Contact, ContactKind
+from vllm_compat._contacts.evaluator.values import FunctionValue, atoms_of
+from vllm_compat._contacts.evaluator.worlds import in_vllm
+from vllm_compat._contacts.files import Place, PluginFile
+from vllm_compat._contacts.survey import Survey
+from vllm_compat._contacts.typed.differences import Difference, How
+from vllm_compat._contacts.typed.outline import names_read
+from vllm_compat._contacts.typed.shims import OwnClasses
+from vllm_compat._contacts.typed.spans import nodes_around
+from vllm_compat._contacts.typed.upgrade import compare_plugin
+from vllm_compat._declare.target import Target
+from vllm_compat._resolve.scopes import DefNode, dotted
+from vllm_compat._upstream.release import Release
+
+_OF_CALLS = (How.UNBOUND, How.SHIFTED, How.REFUSED, How.RETURNS)
+#: What the code raises at once. The other faults strike later, or are silent.
+_RAISES = {How.GONE: "AttributeError", How.READ_ONLY: "AttributeError", How.UNBOUND: "TypeError"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TypedContact(Contact):
+    difference: Difference
+
+
+@dataclass(frozen=True, kw_only=True)
+class TypedAttribute(TypedContact):
+    kind = ContactKind.ATTRIBUTE
+
+
+@dataclass(frozen=True, kw_only=True)
+class TypedCall(TypedContact):
+    kind = ContactKind.CALL
+
+
+class Use(NamedTuple):
+    """A difference, with the nodes that hold it, outermost first."""
+
+    file: PluginFile
+    difference: Difference
+    path: list[ast.AST]
+
+    @property
+    def function(self) -> DefNode | None:
+        return next((node for node in reversed(self.path) if isinstance(node, DefNode)), None)
+
+    @property
+    def holder(self) -> str:
+        """The ``b`` of ``a.b.name``."""
+        named = getattr(self.path[-1], "func", self.path[-1])
+        return getattr(getattr(named, "value", None), "attr", "")
+
+    @property
+    def is_in_copied_constructor(self) -> bool:
+        """Such a copy sets all that upstream's did. What it now lacks is another rule's matter."""
+        function = self.function
+        if function is None or "init" not in function.name:
+            return False
+        return ".__init__(" not in self.file.text_of(function)
+
+    @property
+    def sets_on_self(self) -> bool:
+        return self.difference.how is How.UNREAD and dotted(self.path[-1])[:-1] == ["self"]
+
+
+def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact]:
+    if release is base:
+        return
+    for use in _uses(survey, release, base):
+        difference, node = use.difference, use.path[-1]
+        if not isinstance(node, ast.expr):
+            continue
+        reach = survey.reach_of(use.file, node, release)
+        error = _RAISES.get(difference.how)
+        if not reach.may_run or (error and survey.catches(use.file, node, error)):
+            continue
+        if not survey.reach_of(use.file, node, base).may_run:
+            if difference.how is How.SHIFTED:  # It may have been written for the new order.
+                continue
+            difference = difference._replace(on_base=False)
+        contact = TypedContact(
+            place=Place(use.file.path, node.lineno),
+            name=difference.symbol.dotted,
+            target=difference.symbol,
+            reach=reach,
+            difference=difference,
+        )
+        if difference.how in _OF_CALLS:
+            yield TypedCall(**vars(contact))
+        else:
+            yield TypedAttribute(**vars(contact))
+
+
+def _uses(survey: Survey, release: Release, base: Release) -> list[Use]:
+    """Without those that the plugin itself makes good."""
+    upgrade = compare_plugin(survey.plugin.files, _patched_methods(survey, base), base, release)
+    survey.plugin.gaps += [gap for gap in upgrade.gaps if gap not in survey.plugin.gaps]
+    classes = OwnClasses(survey.plugin.files)
+    patches = {site.place for site in survey.sites if site.targets}
+    uses = []
+    for path, differences in upgrade.differences.items():
+        file = survey.files[path]
+        for each in differences:
+            use = Use(file, each, nodes_around(file.tree, each.start, each.end))
+            is_a_patch = each.how is How.UNREAD and Place(path, each.start.line) in patches
+            if not is_a_patch and not classes.supply(each.symbol.name, each.receiver, use.holder):
+                uses.append(use)
+    return _without_own_attributes(uses, survey.plugin.files)
+
+
+def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> list[Use]:
+    """An attribute that vLLM has dropped still works where the plugin sets it first."""
+    firsts: dict[tuple[Target, DefNode | None], Use] = {}
+    for use in uses:
+        firsts.setdefault((use.difference.symbol, use.function), use)
+    adopted = {use.difference.symbol for use in firsts.values() if use.sets_on_self}
+    read: set[str] = set()
+    for file in files if any(use.sets_on_self for use in uses) else ():
+        read |= names_read(file)
+    kept = []
+    for use in uses:
+        how, symbol = use.difference.how, use.difference.symbol
+        if how is How.GONE:
+            is_own = symbol in adopted or firsts[symbol, use.function].difference.how is How.UNREAD
+        else:
+            is_own = use.sets_on_self and (symbol.name in read or use.is_in_copied_constructor)
+        if not is_own:
+            kept.append(use)
+    return kept
+
+
+def _patched_methods(survey: Survey, base: Release) -> dict[Place, Target]:
+    """The class that each plain function is patched onto, by the place of its ``def``."""
+    methods: dict[Place, Target] = {}
+    for name, value in survey.installed():
+        owner = survey.worlds.written(base, name).owner
+        for atom in atoms_of(value) if owner.path and in_vllm(name) else ():
+            if isinstance(atom, FunctionValue):
+                methods.setdefault(Place(atom.scope.file.path, atom.node.lineno), owner)
+    return methods

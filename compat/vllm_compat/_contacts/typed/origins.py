@@ -1,0 +1,143 @@
+"""Following a value back to the attribute or the call of vLLM whose type changed."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from vllm_compat._contacts.typed.calls import callee_of, may_call_vllm
+from vllm_compat._contacts.typed.differences import Difference, How, at
+from vllm_compat._contacts.typed.model import CLASS, FUNCTION, Type, is_another_thing
+from vllm_compat._contacts.typed.outline import statements
+from vllm_compat._contacts.typed.sides import Pair, Upstream
+from vllm_compat._resolve.scopes import DefNode, last_name
+
+_MAX_STEPS = 30
+
+
+def changed_origin(
+    pair: Pair, value: ast.expr, *, classes_count: bool = False
+) -> Difference | None:
+    """For a value that the target's type does not let the plugin use as it does.
+
+    With `classes_count`, one class of vLLM in place of another is a change too.
+    """
+    for node, now in reversed(list(_sources(pair, value))):
+        if pair.is_as_before(now.module, now.head):
+            continue
+        difference = _retyping(pair, node, classes_count)
+        if difference is None:
+            continue
+        if node.lineno == value.lineno:
+            return difference
+        return difference._replace(detail=f"line {value.lineno} uses it as before")
+    return None
+
+
+def _sources(pair: Pair, value: ast.expr) -> Iterator[tuple[ast.expr, Upstream]]:
+    """The expressions in this file that the value comes from and vLLM defines, nearest first."""
+    steps, seen = [value], {value}
+    for node in steps:
+        if len(steps) > _MAX_STEPS:
+            return
+        earlier = _operands(node)
+        named = node.func if isinstance(node, ast.Call) else node
+        is_named = isinstance(named, ast.Name | ast.Attribute) and last_name(named) != "self"
+        for spot in pair.target.spots(pair.draft, named) if is_named else ():
+            if found := pair.target.in_vllm(spot):
+                yield node, found
+                break
+            if spot.path == pair.draft.path and named is node:
+                earlier += _assigned(pair.draft.nodes_at(spot.at, spot.at))
+        steps += [each for each in earlier if each not in seen]
+        seen.update(earlier)
+
+
+def _operands(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.Attribute | ast.Subscript | ast.Await | ast.Starred | ast.NamedExpr):
+        return [node.value]
+    if isinstance(node, ast.Call):
+        return [node.func.value] if isinstance(node.func, ast.Attribute) else []
+    if isinstance(node, ast.IfExp):
+        return [node.body, node.orelse]
+    return list(node.elts) if isinstance(node, ast.Tuple) else []
+
+
+def _assigned(path: list[ast.AST]) -> list[ast.expr]:
+    """What the innermost statement or comprehension among these nodes binds its target to."""
+    for node in reversed(path):
+        if isinstance(node, ast.For | ast.comprehension):
+            return [node.iter]
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr):
+            return [node.value] if node.value else []
+        if isinstance(node, ast.stmt):
+            break
+    return []
+
+
+def _retyping(pair: Pair, node: ast.expr, classes_count: bool) -> Difference | None:
+    draft = pair.draft
+    old, new = pair.base.type_of(draft, node), pair.target.type_of(draft, node)
+    if not is_another_thing(old, new, classes_count=classes_count):
+        return None
+    if isinstance(node, ast.Call):
+        symbol = callee_of(pair.base, draft, node)
+        return symbol and at(node, How.RETURNS, symbol, _return_change(old, new))
+    before = pair.base.upstream(draft, node)
+    if before is None:
+        return None
+    change = f"is now {_described(new)}, and was {_described(old)}"
+    return at(node, How.RETYPED, before.target, change)
+
+
+def _described(value: Type) -> str:
+    for kind in (CLASS, FUNCTION):
+        if value.is_only(kind):
+            return f"a {kind}"
+    return f"`{value.text}`"
+
+
+def _return_change(old: Type, new: Type) -> str:
+    before, after = old.present[0].length, new.present[0].length
+    if before and after and before != after:
+        return _length_change(before, after)
+    return f"now returns {_described(new)}, and returned {_described(old)}"
+
+
+def _length_change(before: int, after: int) -> str:
+    return f"now returns {after} values, and returned {before}"
+
+
+def changed_length(pair: Pair, statement: ast.Assign) -> Difference | None:
+    """For ``a, b = f()``, by the ``return`` statements: many functions have no annotation."""
+    call, names = statement.value, getattr(statement.targets[0], "elts", [])
+    assert isinstance(call, ast.Call)
+    now = may_call_vllm(pair.draft, call) and pair.target.upstream(pair.draft, call.func)
+    if not now or pair.is_as_before(now.module, now.block):
+        return None
+    if any(isinstance(name, ast.Starred) for name in names):
+        return None
+    lengths = _returned_lengths(now.function())
+    if not lengths or len(names) in lengths:
+        single = pair.target.type_of(pair.draft, call).is_only("Tensor")
+        return _retyping(pair, call, classes_count=False) if single else None
+    before = pair.base.upstream(pair.draft, call.func)
+    if before is None or len(names) not in _returned_lengths(before.function()):
+        return None
+    return at(call, How.RETURNS, before.target, _length_change(len(names), min(lengths)))
+
+
+def _returned_lengths(function: DefNode | None) -> set[int]:
+    """Empty unless every ``return`` has a tuple written out."""
+    if function is None or "overload" in map(last_name, function.decorator_list):
+        return set()
+    lengths = set()
+    for node in statements(function, nested=False):
+        if not isinstance(node, ast.Return):
+            continue
+        if not isinstance(node.value, ast.Tuple):
+            return set()
+        if any(isinstance(item, ast.Starred) for item in node.value.elts):
+            return set()
+        lengths.add(len(node.value.elts))
+    return lengths

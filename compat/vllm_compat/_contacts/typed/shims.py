@@ -1,0 +1,85 @@
+"""What the plugin's own classes supply. An object of a vLLM type is often one of these."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from vllm_compat._contacts.files import PluginFile
+from vllm_compat._contacts.typed.outline import statements
+from vllm_compat._resolve.scopes import last_name
+
+_INDENT = re.compile(r"\n([ \t]+)\S")
+_HOLDS = re.compile(r"self\.(\w+) = (\w+)\(")
+
+
+class _OwnClass(NamedTuple):
+    name: str
+    bases: list[str]
+    text: str
+
+
+def defines(text: str, name: str) -> bool:
+    """Whether the text of a class has this method or field, or gives instances this attribute."""
+    indent = _INDENT.search(text)
+    if name not in text or indent is None:
+        return False
+    member = rf"\n{indent[1]}(?:(?:async )?def {name}\(|{name}(?::| =))"
+    return bool(re.search(rf"{member}|\bself\.{name} *(?::[^=\n]+)?=[^=]", text))
+
+
+class OwnClasses:
+    """By bare names, which is near enough for staying quiet."""
+
+    def __init__(self, files: Sequence[PluginFile]) -> None:
+        self._files = files
+
+    @cached_property
+    def _classes(self) -> list[_OwnClass]:
+        classes = []
+        for file in self._files:
+            nodes = list(statements(file.tree, nested=False))
+            originals = {}
+            for node in nodes:
+                if isinstance(node, ast.ImportFrom):
+                    originals.update({alias.asname: alias.name for alias in node.names})
+            for node in nodes:
+                if isinstance(node, ast.ClassDef):
+                    bases = [originals.get(base, base) for base in map(last_name, node.bases)]
+                    classes.append(_OwnClass(node.name, bases, file.text_of(node)))
+        return classes
+
+    @cached_property
+    def _standing_for(self) -> dict[str, list[_OwnClass]]:
+        """By the name of a base, and by ``.name`` of an attribute that is given an instance."""
+        by_name = defaultdict(list)
+        found = defaultdict(list)
+        for cls in self._classes:
+            by_name[cls.name].append(cls)
+        for cls in self._classes:
+            for base in cls.bases:
+                found[base].append(cls)
+            for attribute, made in set(_HOLDS.findall(cls.text)):
+                found[f".{attribute}"] += by_name.get(made, ())
+        return dict(found)
+
+    def supply(self, name: str, declared: str, holder: str) -> bool:
+        """Whether a class of the plugin defines the name, and may stand in for the declared one.
+
+        It may if it is a subclass, or if the plugin puts it in the attribute `holder`.
+        """
+        if not declared:
+            return False
+        keys, seen = [declared, f".{holder}"], {declared}
+        for key in keys:
+            for cls in self._standing_for.get(key, ()):
+                if defines(cls.text, name):
+                    return True
+                if cls.name not in seen:
+                    seen.add(cls.name)
+                    keys.append(cls.name)
+        return False

@@ -1,0 +1,58 @@
+"""Positions in a file, and the nodes that stand there."""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect_left
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+_END: Callable[[Any], tuple[int, int]] = attrgetter("end_lineno", "end_col_offset")
+
+
+class Point(NamedTuple):
+    """As `ast` counts: lines from 1, and columns in bytes from 0."""
+
+    line: int
+    column: int
+
+
+def start_of(node: ast.AST) -> Point:
+    return Point(getattr(node, "lineno", 0), getattr(node, "col_offset", 0))
+
+
+def end_of(node: ast.AST) -> Point:
+    return Point(*_END(node))
+
+
+def nodes_around(tree: ast.AST, start: Point, end: Point) -> list[ast.AST]:
+    """The nodes that hold this part of the text, outermost first."""
+    path: list[ast.AST] = []
+    child = _child_around(tree, start, end)
+    while child:
+        path.append(child)
+        child = _child_around(child, start, end)
+    return path
+
+
+def _child_around(node: ast.AST, start: Point, end: Point) -> ast.AST | None:
+    for field in node._fields:
+        value = getattr(node, field, None)
+        children = value if isinstance(value, list) else [value]
+        if len(children) > 4 and isinstance(children[0], ast.stmt):
+            index = bisect_left(children, end, key=_END)
+            children = children[index : index + 1]
+        for child in children:
+            if isinstance(child, ast.AST) and _is_around(child, start, end):
+                return child
+    return None
+
+
+def _is_around(node: ast.AST, start: Point, end: Point) -> bool:
+    if not hasattr(node, "lineno"):
+        return _child_around(node, start, end) is not None
+    if _END(node) < end:
+        return False
+    decorators = getattr(node, "decorator_list", None)
+    return start_of(decorators[0] if decorators else node) <= start

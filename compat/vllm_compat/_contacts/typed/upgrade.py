@@ -1,0 +1,144 @@
+"""Comparing a whole plugin between two releases, and only as much of it as has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from importlib.metadata import PackageNotFoundError, version
+from typing import NamedTuple
+
+import msgspec
+
+from vllm_compat._contacts.files import Gap, Place, PluginFile
+from vllm_compat._contacts.typed.checker import CheckerError
+from vllm_compat._contacts.typed.compare import compare_file
+from vllm_compat._contacts.typed.differences import Difference
+from vllm_compat._contacts.typed.drafts import Draft
+from vllm_compat._contacts.typed.hints import Hint, hints_for, known_classes
+from vllm_compat._contacts.typed.outline import VLLM, Outline, digest, spread
+from vllm_compat._contacts.typed.sides import Pair, Side
+from vllm_compat._contacts.typed.workspace import open_workspace
+from vllm_compat._declare.target import Target
+from vllm_compat._resolve.modules import find_in
+from vllm_compat._upstream.answers import Answers, source_digest
+from vllm_compat._upstream.release import Release
+
+_QUESTION = "files"
+
+
+class Compared(NamedTuple):
+    """What is kept of one file for the next scan."""
+
+    digest: str
+    interface: dict[str, str]
+    differences: list[Difference]
+
+
+class Upgrade(NamedTuple):
+    #: By the path of the file.
+    differences: dict[str, list[Difference]]
+    gaps: list[Gap]
+
+
+def compare_plugin(
+    files: Sequence[PluginFile], methods: Mapping[Place, Target], base: Release, release: Release
+) -> Upgrade:
+    """`methods` has the class that a function is patched onto, by the place of its ``def``."""
+    classes = known_classes(files, _config_source(base))
+    hints = {file.path: hints_for(file, classes, methods) for file in files}
+    digests = {
+        file.path: digest(file.module, repr(hints[file.path]), *file.lines) for file in files
+    }
+    memory = _memory(files, base, release)
+    known = _recall(memory)
+    gaps: list[Gap] = []
+    if digests != {path: compared.digest for path, compared in known.items()}:
+        outlines = [Outline(file, (hint.line for hint in hints[file.path])) for file in files]
+        known, stale = _sort_out(outlines, digests, known)
+        for path, result in _compare(outlines, stale, hints, base, release).items():
+            if isinstance(result, Gap):
+                gaps.append(result)
+                del known[path]
+            else:
+                known[path] = known[path]._replace(differences=result)
+        memory.put(_QUESTION, known)
+        memory.save()
+    return Upgrade({path: compared.differences for path, compared in known.items()}, gaps)
+
+
+def _config_source(release: Release) -> str:
+    package = find_in([release.source.root], VLLM)
+    config = package and package.child("config")
+    return config.text if config else ""
+
+
+def _memory(files: Sequence[PluginFile], base: Release, release: Release) -> Answers:
+    """One for each plugin and upgrade. Plugins of one name share it, at the cost of time only."""
+    packages = sorted({file.module.partition(".")[0] for file in files if "." in file.module})
+    try:
+        checker = version("ty")
+    except PackageNotFoundError:
+        checker = ""
+    return Answers(f"{source_digest('_contacts')} {checker} {base.key} {release.key} {packages!a}")
+
+
+def _recall(memory: Answers) -> dict[str, Compared]:
+    try:
+        return msgspec.json.decode(memory.get(_QUESTION) or b"{}", type=dict[str, Compared])
+    except msgspec.DecodeError:
+        return {}
+
+
+def _sort_out(
+    outlines: Sequence[Outline], digests: Mapping[str, str], earlier: Mapping[str, Compared]
+) -> tuple[dict[str, Compared], set[str]]:
+    """A record for each file, and the files whose differences must be found anew."""
+    known, stale = {}, set()
+    changed: set[str] = set()
+    for path in earlier.keys() - digests.keys():
+        changed.update(earlier[path].interface)
+    for outline in outlines:
+        path = outline.file.path
+        before = earlier.get(path, Compared("", {}, []))
+        if before.digest == digests[path]:
+            known[path] = before
+            continue
+        known[path] = Compared(digests[path], outline.interface(), [])
+        changed.update(name for name, _ in before.interface.items() ^ known[path].interface.items())
+        stale.add(path)
+    affected = spread(changed, outlines) if earlier else set()
+    stale.update(outline.file.path for outline in outlines if outline.leans_on(affected))
+    return known, stale
+
+
+def _compare(
+    outlines: Sequence[Outline],
+    stale: set[str],
+    hints: Mapping[str, list[Hint]],
+    base: Release,
+    release: Release,
+) -> dict[str, list[Difference] | Gap]:
+    reached = spread([VLLM], outlines)
+    results: dict[str, list[Difference] | Gap] = {path: [] for path in stale}
+    checked = set()
+    for outline in outlines:
+        if outline.file.path in stale and outline.leans_on(reached):
+            checked.add(outline.file.path)
+    if not checked:
+        return results
+    with open_workspace() as workspace:
+        for outline in outlines:
+            file = outline.file
+            draft = Draft(outline, workspace.path_for(file), hints[file.path], reached)
+            if file.path in checked:
+                draft.prepare_questions()
+            workspace.add(draft)
+        sides = Side(workspace, base.source.root), Side(workspace, release.source.root)
+        for draft in workspace.drafts.values():
+            path = draft.file.path
+            if path not in checked:
+                continue
+            try:
+                results[path] = compare_file(Pair(draft, *sides))
+            except CheckerError as error:
+                results[path] = Gap(Place(path, 1), f"calls and attributes not checked: {error}.")
+    return results

@@ -1,0 +1,64 @@
+"""An attribute of one of vLLM's objects that is gone, or whose type no longer fits its use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from vllm_compat._contacts.typed.collect import TypedAttribute
+from vllm_compat._contacts.typed.differences import How
+from vllm_compat._rules._absence import absence
+from vllm_compat._rules._case import Case, rule
+from vllm_compat._rules._finding import Finding, FindingKind, Verdict
+from vllm_compat._upstream.release import Release, fact
+from vllm_compat._upstream.symbols import symbol
+
+
+@rule(TypedAttribute)
+def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
+    found = case.contact.difference
+    if _is_patched_in(case):
+        return
+    if found.how in (How.GONE, How.UNREAD):
+        if not _is_set_from_outside(case.release, case.target.name):
+            yield _gone(case)
+        return
+    if found.how is How.READ_ONLY:
+        detail, step = "assigning it raises AttributeError", "Set what upstream computes it from."
+    else:
+        detail, step = found.detail or "it is used as before", "Use it as upstream now does."
+    change = case.change(case.target, found.change)
+    yield case.finding(Verdict.SIGNATURE, detail, step, change=change, order=4)
+
+
+def _is_patched_in(case: Case[TypedAttribute]) -> bool:
+    """A lost attribute may be put on any class: it need not be the one that had it."""
+    is_lost = case.contact.difference.how in (How.GONE, How.UNREAD)
+    if not is_lost:
+        return case.scene.attribute(case.target) in case.scene.patches
+    return any(len(each.path) > 1 and each.name == case.target.name for each in case.scene.patches)
+
+
+@fact
+def _is_set_from_outside(release: Release, name: str) -> bool:
+    """vLLM's helpers give layers attributes that their classes never mention."""
+    stores = r"""\b(layer|module)\.({} *=[^=]|register_\w+\(["']{})"""
+    return bool(release.code.search("vllm", name, stores))
+
+
+def _gone(case: Case[TypedAttribute]) -> Finding:
+    target, moved = case.target, None
+    change = None
+    if symbol(case.release, target).is_gone and symbol(case.release, target.owner).is_defined:
+        _, moved, change = absence(case, target)
+    detail, kind = f"using `{target.name}` raises AttributeError", FindingKind.CRASH
+    if case.contact.difference.how is How.UNREAD:
+        detail, kind = f"`{target.name}` is set, and vLLM no longer reads it", FindingKind.NO_OP
+    return case.finding(
+        Verdict.MISSING,
+        detail,
+        f"Use {moved}." if moved else "Find its successor, or guard the use.",
+        kind=kind,
+        moved_to=moved,
+        change=change or case.change(target, "is gone"),
+        order=4,
+    )

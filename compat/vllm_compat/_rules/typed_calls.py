@@ -1,0 +1,50 @@
+"""A call of vLLM that types show not to fit: by its arguments, or by the use of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from vllm_compat._contacts.typed.collect import TypedCall
+from vllm_compat._contacts.typed.differences import How
+from vllm_compat._declare.target import Target
+from vllm_compat._rules._case import Case, rule
+from vllm_compat._rules._finding import Finding, Verdict
+from vllm_compat._upstream.release import Release
+from vllm_compat._upstream.symbols import symbol
+
+_STEPS = {
+    How.UNBOUND: "Pass what upstream now takes.",
+    How.SHIFTED: "Pass the arguments by name.",
+    How.REFUSED: "Pass a value of the type that upstream now takes.",
+    How.RETURNS: "Handle what upstream now returns.",
+}
+
+
+@rule(TypedCall)
+def judge(case: Case[TypedCall]) -> Iterator[Finding]:
+    found = case.contact.difference
+    old = _called(case.base, found.symbol)
+    now = _called(case.release, found.now or found.symbol)
+    patched = {case.scene.attribute(each) for each in (now, found.now or now)}
+    if not found.is_saved and not patched.isdisjoint(case.scene.patches):
+        return
+    change = case.change(old, found.change, now=now)
+    if not found.change:
+        change = replace(
+            change, what="is called in a way that does not fit", is_new=False, old=None
+        )
+    detail = found.detail or "the result is used as before"
+    if found.how is How.UNBOUND:
+        detail += ", and so raises TypeError"
+    step = _STEPS[found.how]
+    yield case.finding(
+        Verdict.SIGNATURE, detail, step, change=change, on_base=found.on_base, order=4
+    )
+
+
+def _called(release: Release, target: Target) -> Target:
+    """A class's constructor, if it has one written out."""
+    constructor = Target(target.module, (*target.path, "__init__"))
+    is_class = symbol(release, target).is_a("class")
+    return constructor if is_class and symbol(release, constructor).is_a("function") else target

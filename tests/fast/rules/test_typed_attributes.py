@@ -1,0 +1,313 @@
+from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
+
+BARE = "class C:\n def run(self): ...\n"
+OLD = BARE + " def __init__(self):\n  self.size = 1\n"
+FIELDS = "from dataclasses import dataclass\n@dataclass\nclass C:\n a: int\n"
+CONFIG = "class CacheConfig:\n {}\nclass VllmConfig:\n cache_config: CacheConfig"
+FORWARDS = "class C:\n def {}(self): ...\n def __getattr__(self, name): ...\nplatform: C"
+ITEM = "class Item:\n name: str\nclass Other: ...\n"
+
+
+def using(*lines, top=""):
+    body = "".join(f"\n    {line}" for line in lines)
+    return f"from vllm.m import C\n{top}\ndef new(c: C = None, *args, **kwargs):{body}"
+
+
+def setting(*lines):
+    return "class Sub(C):\n def __init__(self):" + "".join(f"\n  {line}" for line in lines)
+
+
+def holding(annotation):
+    return f"from typing import *\n{ITEM}class C:\n items: {annotation}"
+
+
+def based_on(library, base, field):
+    return f"import {library}\nclass C({library}.{base}):\n {field}: int"
+
+
+CASES = [
+    Upgrade(
+        "it is gone",
+        OLD,
+        BARE,
+        using("print(c.size)  # here", "c.size += 1  # here", "del c.size  # here"),
+        "missing",
+        finding={
+            "contact": "attribute",
+            "kind": "crash",
+            "change": "vllm.m:C.size is gone",
+            "detail": "using `size` raises AttributeError",
+            "next_step": "Find its successor",
+        },
+    ),
+    Upgrade("it stays", OLD, OLD + " x = 1", using("return c.size"), "ok"),
+    Upgrade("vLLM never had it", BARE, BARE + " x = 1", using("return c.size"), "ok"),
+    Upgrade(
+        "it moves to a base class",
+        OLD,
+        "class B:\n size = 1\nclass C(B): ...",
+        using("return c.size"),
+        "ok",
+    ),
+    Upgrade(
+        "it moves to a subclass, which the object may be",
+        OLD,
+        BARE + "class D(C):\n    size: int",
+        using("return c.size"),
+        "ok",
+    ),
+    Upgrade(
+        "through self in a subclass",
+        OLD,
+        BARE + "class D(C):\n    size: int",
+        using("Sub().go()", top="class Sub(C):\n    def go(self):\n        self.size  # here"),
+        "missing",
+    ),
+    Upgrade(
+        "through self in a patch",
+        OLD,
+        BARE,
+        "def new(self):\n    return self.size  # here",
+        "missing",
+        target="vllm.m:C.run",
+    ),
+    Upgrade(
+        "through self in a wrapper",
+        OLD,
+        BARE,
+        "def new(original):\n def run(self):\n  original(self), self.size  # here\n return run",
+        "missing",
+        target="vllm.m:C.run",
+        action="wrap",
+    ),
+    Upgrade(
+        "a chain from a parameter that is known by its name",
+        {"config": CONFIG.format("size: int")},
+        {"config": CONFIG.format("pass")},
+        "def new(vllm_config=None, *a, **k):\n c = vllm_config.cache_config\n c.size  # here",
+        "missing",
+        finding={"change": "vllm.config:CacheConfig.size is gone"},
+    ),
+    *(
+        Upgrade(
+            f"the base class is {library}'s",
+            based_on(library, base, "size"),
+            based_on(library, base, "other"),
+            using("return c.size  # here"),
+            "missing",
+        )
+        for library, base in [
+            ("torch", "nn.Module"),
+            ("pydantic", "BaseModel"),
+            ("msgspec", "Struct"),
+        ]
+    ),
+    Upgrade(
+        "it is named to replace or getattr",
+        FIELDS + " b: int",
+        FIELDS,
+        using(
+            "replace(c, a=1, b=2)  # here",
+            "replace(c, a=1)",
+            "getattr(c, 'b')  # here",
+            "getattr(c, 'b', 0)",
+            top="from dataclasses import replace",
+        ),
+        "missing",
+    ),
+    Upgrade(
+        "a store that nothing reads",
+        OLD,
+        BARE,
+        using("c.size = 2  # here", "return c.size"),
+        "missing",
+        finding={"kind": "no-op", "detail": "`size` is set, and vLLM no longer reads it"},
+    ),
+    Upgrade(
+        "a subclass sets it for its parent's sake",
+        OLD,
+        BARE,
+        using("Sub()", top=setting("super().__init__()", "self.own = 1", "self.size = 2  # here")),
+        "missing",
+        finding={"kind": "no-op", "change": "vllm.m:C.size is gone"},
+    ),
+    Upgrade(
+        "or for another file's",
+        OLD,
+        BARE,
+        using("Sub()", top="from . import user\n" + setting("super().__init__()", "self.size = 2")),
+        "ok",
+        files={"user": "def size_of(thing):\n    return thing.size"},
+    ),
+    Upgrade(
+        "a copied constructor sets it",
+        OLD,
+        BARE,
+        using("Sub()", top=setting("self.size = 2")),
+        "ok",
+    ),
+    Upgrade(
+        "the object forwards what it lacks",
+        FORWARDS.format("seed"),
+        FORWARDS.format("other"),
+        "from vllm.m import platform\ndef new(*args, **kwargs):\n    platform.seed()  # here",
+        "missing",
+        finding={"change": "vllm.m:C.seed"},
+    ),
+    Upgrade(
+        "a store to what is now a property",
+        OLD,
+        BARE + " @property\n def size(self) -> int: ...",
+        using("c.size = 2  # here", "return c.size"),
+        "signature",
+        finding={"change": "vllm.m:C.size can no longer be assigned"},
+    ),
+    Upgrade(
+        "the patch keeps the attribute itself",
+        OLD,
+        BARE,
+        "from vllm.m import C\n"
+        "def size_of(c: C):\n    return c.size\n"
+        "def new(self):\n    self.size = 2\n    return size_of(self)",
+        "ok",
+        target="vllm.m:C.run",
+    ),
+    Upgrade(
+        "it reads it before it sets it",
+        OLD,
+        BARE,
+        "def new(self):\n    last = self.size  # here\n    self.size = last + 1",
+        "missing",
+        target="vllm.m:C.run",
+    ),
+    Upgrade(
+        "a subclass of the plugin's has it",
+        OLD,
+        BARE,
+        using("return c.size", top="class Own(C):\n    size = 1"),
+        "ok",
+    ),
+    Upgrade(
+        "the plugin puts an object of its own there",
+        holding("Item"),
+        holding("Item").replace("name", "title"),
+        using(
+            "return c.items.name",
+            top="class Own:\n name = ''\nclass Sub(C):\n def go(self):\n  self.items = Own()",
+        ),
+        "ok",
+    ),
+    Upgrade(
+        "it is now a buffer",
+        OLD,
+        BARE + " def __init__(self):\n  self.register_buffer('size', None)",
+        using("return c.size"),
+        "ok",
+    ),
+    Upgrade(
+        "a helper of vLLM's now sets it",
+        OLD,
+        {"m": BARE, "helper": "def prepare(layer):\n    layer.size = 1"},
+        using("return c.size"),
+        "ok",
+    ),
+    Upgrade(
+        "the object is asked first",
+        OLD,
+        BARE + " count = 1",
+        using(
+            "if getattr(c, 'size', 0):",
+            "    c.size = 0",
+            "hasattr(c, 'size') and c.size",
+            "c.count if hasattr(c, 'count') else c.size",
+            "count = getattr(c, 'count', None)",
+            "if count is not None:",
+            "    return count",
+            "return c.size",
+        ),
+        "ok",
+    ),
+    Upgrade(
+        "it is asked about something else",
+        OLD,
+        BARE,
+        using("if getattr(c, 'run', None):", "    return c.size  # here"),
+        "missing",
+    ),
+    Upgrade(
+        "a version guard",
+        OLD,
+        BARE,
+        using("return c.size if vllm.__version__ == '0.1.0' else 1", top="import vllm"),
+        "ok",
+    ),
+    Upgrade(
+        "the error is caught",
+        OLD,
+        BARE,
+        using("try:", "    return c.size", "except AttributeError:", "    return 1"),
+        "ok",
+    ),
+    Upgrade(
+        "a list becomes one object",
+        holding("list[Item]"),
+        holding("Item"),
+        using("for item in c.items:  # here", "    print(item.name)", "print(c.items)"),
+        "signature",
+        finding={"change": "vllm.m:C.items is now `Item`, and was `list[Item]`"},
+    ),
+    Upgrade(
+        "it is handled in either shape",
+        holding("list[Item]"),
+        holding("Item"),
+        using("if isinstance(c.items, list):", "    return c.items[0]", "return c.items"),
+        "ok",
+    ),
+    Upgrade(
+        "it holds another class",
+        holding("list[Item]"),
+        holding("list[Other]"),
+        using("first = c.items[0]", "return first.name  # here"),
+        "signature",
+        finding={"change": "vllm.m:C.items is now `list[Other]`", "detail": "it has no `name`"},
+    ),
+    Upgrade(
+        "a list is annotated as a sequence",
+        holding("list[Item]"),
+        holding("Sequence[Item]"),
+        using("c.items.append(args[0])"),
+        "ok",
+    ),
+    Upgrade(
+        "a method becomes a property",
+        "class C:\n def size(self) -> int: ...",
+        "class C:\n @property\n def size(self) -> int: ...",
+        using("return c.size()  # here"),
+        "signature",
+        finding={"change": "vllm.m:C.size is now `int`, and was a function"},
+    ),
+    Upgrade(
+        "a class becomes a function",
+        BARE,
+        "def C(): ...",
+        "from vllm.m import C\n"
+        "class Sub(C): ...  # here\n"
+        "def new(*args, **kwargs):\n"
+        "    isinstance(args, (int, C))  # here\n"
+        "    C.run  # here\n"
+        "    return C()",
+        "signature",
+        finding={"change": "vllm.m:C is now a function, and was a class"},
+    ),
+    Upgrade(
+        "the plugin tests for that",
+        BARE,
+        "def C(): ...",
+        "from vllm.m import C\n"
+        "if not isinstance(C, type):\n"
+        "    C = dict\n"
+        "class Sub(C): ...\n"
+        "def new(*args, **kwargs): ...",
+        "ok",
+    ),
+]

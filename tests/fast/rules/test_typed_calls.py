@@ -1,0 +1,265 @@
+from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
+
+NARROW = "class C:\n def run(self, a): ..."
+WIDER = "class C:\n def run(self, a, b): ..."
+FIELDS = "from dataclasses import dataclass\n@dataclass\nclass C:\n a: int\n"
+LAYER = (
+    "import torch\nclass C(torch.nn.Module):\n @torch.inference_mode()\n def forward(self, {}): ..."
+)
+KERNEL = "import triton\n@triton.jit\ndef C({}): ..."
+
+
+def using(*lines, top=""):
+    body = "".join(f"\n    {line}" for line in lines)
+    return f"from vllm.m import C\n{top}\ndef new(c: C = None, *args, **kwargs):{body}"
+
+
+def taking(annotation):
+    return f"from typing import *\nimport torch\nclass C:\n def run(self, a: {annotation}): ..."
+
+
+def returning(annotation, body="..."):
+    arrow = f" -> {annotation}" if annotation else ""
+    return f"import torch\nclass C:\n def run(self){arrow}:\n  {body}"
+
+
+def subclass(call):
+    return f"class Sub(C):\n    def go(self):\n        {call}"
+
+
+CASES = [
+    Upgrade(
+        "a method gains a required parameter",
+        NARROW,
+        WIDER,
+        using("c.run(1)  # here"),
+        "signature",
+        finding={
+            "contact": "call",
+            "change": "vllm.m:C.run gained `b`",
+            "detail": "the call does not pass `b`, and so raises TypeError",
+            "next_step": "Pass what upstream now takes.",
+            "on_base": False,
+        },
+    ),
+    Upgrade("an optional one", NARROW, WIDER.replace("b)", "b=0)"), using("c.run(1)"), "ok"),
+    Upgrade(
+        "it loses one",
+        WIDER,
+        NARROW,
+        using("c.run(1, len(args))  # here", "c.run(1, b=2, **kwargs)  # here"),
+        "signature",
+        finding={"detail": "the call passes 1 too many by position"},
+    ),
+    Upgrade(
+        "an argument is now given twice",
+        WIDER,
+        "class C:\n def run(self, b, a=0): ...",
+        using("c.run(1, b=2)  # here"),
+        "signature",
+        finding={"detail": "passes `b` twice"},
+    ),
+    Upgrade("the rest is unpacked", NARROW, WIDER, using("c.run(*args)", "c.run(**kwargs)"), "ok"),
+    Upgrade("it never bound, but a subclass may", WIDER, WIDER, using("c.run(1)"), "ok"),
+    Upgrade(
+        "through super()",
+        NARROW,
+        WIDER,
+        using("Sub().go()", top=subclass("super().run(1)  # here")),
+        "signature",
+    ),
+    Upgrade(
+        "through super(), and it never bound",
+        WIDER,
+        WIDER,
+        using("Sub().go()", top=subclass("super().run(1)")),
+        "signature",
+        finding={"on_base": True, "change": "is called in a way that does not fit"},
+    ),
+    Upgrade(
+        "an inherited constructor",
+        "class C:\n def __init__(self, a): ...",
+        "class C:\n def __init__(self, a, b): ...",
+        using("Sub(1)  # here", top="class Mid(C): ...\nclass Sub(Mid): ..."),
+        "signature",
+        finding={"change": "vllm.m:C.__init__ gained `b`"},
+    ),
+    Upgrade(
+        "a dict that is written out",
+        FIELDS + " b: int",
+        FIELDS,
+        using("given = {'b': 2}", "given['a'] = 1", "C(**given)  # here"),
+        "signature",
+        finding={"detail": "passes `b` by name"},
+    ),
+    Upgrade(
+        "a dict that lacks a key",
+        FIELDS,
+        FIELDS + " b: int",
+        using("C(**dict(a=1))  # here", "given = {'a': 1}", "given.update(kwargs)", "C(**given)"),
+        "signature",
+    ),
+    Upgrade(
+        "a dict that loses its key",
+        FIELDS + " b: int = 0",
+        FIELDS,
+        using("given = {'a': 1, 'b': 2}", "given.pop('b')", "C(**given)"),
+        "ok",
+    ),
+    Upgrade(
+        "a positional argument lands elsewhere",
+        "class C:\n def run(self, a, b=0): ...",
+        "class C:\n def run(self, a, c=0, b=0): ...",
+        using("c.run(1, 2)  # here", "c.run(1, b=2)"),
+        "signature",
+        finding={"detail": "the argument for `b` now lands in `c`", "next_step": "by name"},
+    ),
+    Upgrade("it is only renamed", WIDER, WIDER.replace("b)", "c)"), using("c.run(1, 2)"), "ok"),
+    Upgrade(
+        "code that only the new release runs",
+        "class C:\n def run(self, a, b=0): ...",
+        "class C:\n def run(self, a, c=0, b=0): ...",
+        using("if vllm.__version__ != '0.1.0':", "    c.run(1, 2)", top="import vllm"),
+        "ok",
+    ),
+    Upgrade(
+        "a layer is called",
+        LAYER.format("a"),
+        LAYER.format("a, b"),
+        using("c(1)  # here"),
+        "signature",
+        finding={"change": "vllm.m:C.forward gained `b`"},
+    ),
+    Upgrade(
+        "a kernel is launched",
+        KERNEL.format("a"),
+        KERNEL.format("a, b"),
+        "from vllm.m import C\ndef new(*args, **kwargs):\n    C[(1,)](1, num_warps=4)  # here",
+        "signature",
+    ),
+    Upgrade(
+        "a type is no longer accepted",
+        taking("str | list[int]"),
+        taking("list[int]"),
+        using(
+            "c.run('x')  # here",
+            "c.run([1])",
+            "c.run(kwargs['processor'].ids)",
+            "c.run(a=args[0].processor.image_token)",
+            "tokenizer = args[0]",
+            "c.run(a=tokenizer.eos_token)  # here",
+        ),
+        "signature",
+        finding={"change": "vllm.m:C.run now takes `list[int]` for `a`", "detail": "passes `"},
+    ),
+    Upgrade(
+        "a value is no longer accepted",
+        taking("Literal['x', 'y']"),
+        taking("Literal['x']"),
+        using("c.run('y')  # here", "c.run('x')", "c.run(str(args))"),
+        "signature",
+    ),
+    Upgrade(
+        "a callback is given fewer arguments",
+        taking("Callable[[int, int], int]"),
+        taking("Callable[[int], int]"),
+        using("c.run(lambda a, b: a)  # here", "c.run(lambda a, b=0: a)"),
+        "signature",
+    ),
+    Upgrade("a list does for a tuple", taking("list"), taking("tuple"), using("c.run([1])"), "ok"),
+    Upgrade("a first annotation", NARROW, taking("int"), using("c.run('x')"), "ok"),
+    Upgrade(
+        "an annotation names a narrower class",
+        taking("'C'"),
+        taking("'D'") + "\nclass D(C): ...",
+        using("c.run(c)"),
+        "ok",
+    ),
+    Upgrade(
+        "the returned tuple grows",
+        returning("tuple[int, int]"),
+        returning("tuple[int, int, int]"),
+        using("a, b = c.run()  # here", "first = c.run()[0]", "a, *rest = c.run()"),
+        "signature",
+        finding={"change": "vllm.m:C.run now returns 3 values, and returned 2"},
+    ),
+    Upgrade(
+        "it grows without an annotation",
+        returning("", "return 1, 2"),
+        returning("", "return 1, 2, 3"),
+        using("a, b = c.run()  # here", "a, *rest = c.run()"),
+        "signature",
+        finding={"change": "now returns 3 values, and returned 2"},
+    ),
+    Upgrade(
+        "a tensor becomes a pair",
+        returning("torch.Tensor"),
+        returning("tuple[torch.Tensor, int]"),
+        using("out = c.run()  # here", "return out.shape"),
+        "signature",
+        finding={"detail": "line 5 uses it as before"},
+    ),
+    Upgrade(
+        "a pair becomes a tensor",
+        returning("tuple[torch.Tensor, int]"),
+        returning("torch.Tensor"),
+        using("out, bias = c.run()  # here"),
+        "signature",
+    ),
+    Upgrade(
+        "a method becomes async",
+        returning("None"),
+        returning("None").replace("def", "async def"),
+        using("c.run()  # here"),
+        "signature",
+    ),
+    Upgrade(
+        "it may now return None",
+        returning("list[int]"),
+        returning("list[int] | None"),
+        using("return c.run()[0]"),
+        "ok",
+    ),
+    Upgrade(
+        "the error is caught",
+        NARROW,
+        WIDER,
+        using("try:", "    c.run(1)", "except TypeError:", "    c.run(*args)"),
+        "ok",
+    ),
+    Upgrade(
+        "the signature is asked for",
+        NARROW,
+        WIDER,
+        using(
+            "takes = inspect.signature(c.run).parameters",
+            "if 'b' not in takes:",
+            "    c.run(1)",
+            top="import inspect",
+        ),
+        "ok",
+    ),
+    Upgrade(
+        "the plugin's own subclass takes the call",
+        NARROW,
+        WIDER,
+        using("c.run(1)", top="class Own(C):\n    def run(self, a, b=0): ..."),
+        "ok",
+    ),
+    Upgrade(
+        "the plugin's patch takes the call",
+        NARROW,
+        WIDER,
+        "from vllm.m import C\ndef new(self, a, b=0):\n    if a:\n        self.run(a - 1)",
+        "body",
+        target="vllm.m:C.run",
+    ),
+    Upgrade(
+        "a saved original does not",
+        NARROW,
+        WIDER,
+        "from vllm.m import C\nkept = C.run\ndef new(self, a, b=0):\n    kept(self, a)  # here",
+        "signature",
+        target="vllm.m:C.run",
+    ),
+]
