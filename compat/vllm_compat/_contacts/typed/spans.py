@@ -8,7 +8,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-_END: Callable[[Any], tuple[int, int]] = attrgetter("end_lineno", "end_col_offset")
+_END: Callable[[Any], Any] = attrgetter("end_lineno", "end_col_offset")
 
 
 class Point(NamedTuple):
