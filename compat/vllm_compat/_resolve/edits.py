@@ -375,6 +375,9 @@ def _near_hunk(hunk: Hunk, lines: list[str]) -> str:
         if lines[first + at : first + at + 1] != [expected]:
             above = min(at, 3)
             shown = excerpt(lines, first + at - above, above + 3)
+            found = "".join(lines[first + at : first + at + 1])
+            if found.split() == expected.split():  # Only the spaces differ, which do not show.
+                expected = repr(expected)
             return f"{shown}\nwhere the diff has, for line {first + at + 1}:\n       | {expected}"
     return excerpt(lines, first, len(hunk.old))
 

@@ -42,6 +42,18 @@ class Loss(NamedTuple):
     is_partial: bool = False
 
 
+class _Seen:
+    """Equal by identity. In a plain list, the object would be taken for one that a table holds."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Seen) and other.value is self.value
+
+
 @dataclass(eq=False)
 class Binding:
     """One chosen variant, and the slot that it is a layer of."""
@@ -57,7 +69,7 @@ class Binding:
     #: What it has built. More than one if it has moved on top of another package's change.
     layers: list[Any] = field(default_factory=list)
     #: The last answer of `newcomers`, with the objects that it was about.
-    _seen: tuple[list[object], list[Newcomer]] = ([], [])
+    _seen: tuple[list[_Seen], list[Newcomer]] = ([], [])
 
     @property
     def position(self) -> tuple[int, bool, bool, int, str]:
@@ -92,8 +104,8 @@ class Binding:
             places, is_partial = [target], False
         else:
             places, is_partial = displacement.swaps(target)
-        values = [value for place in places for value in displacement.resolved(place)]
-        if list(map(id, values)) != list(map(id, self._seen[0])):
+        values = [_Seen(value) for place in places for value in displacement.resolved(place)]
+        if values != self._seen[0]:
             self._seen = values, [displacement.newcomer(p, target, self._built) for p in places]
         return self._seen[1], is_partial
 

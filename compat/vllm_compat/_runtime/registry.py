@@ -381,7 +381,7 @@ class Registry:
         self.stacks.sweep(reversed(touched), just_imported)
         for stack in touched:
             for binding, shape in stack.built:
-                if not any(shape.inner is layer for layer in binding.layers):
+                if all(shape.inner is not old for old in (stack.slot.base.inner, *binding.layers)):
                     binding.layers.append(shape.inner)
         if interrupt:
             raise interrupt

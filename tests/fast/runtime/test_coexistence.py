@@ -244,7 +244,7 @@ def test_a_wrap_stays_over_a_package_and_runs_once(box, caplog, idiom, rival_fir
     if rival_first:
         vllm_compat.apply()
     assert user.run() == result.format("old") + "+p"
-    assert (box.record("p").state, "no longer" in caplog.text) == ("active", False)
+    assert (box.record("p").state, caplog.text) == ("active", "")
     vllm_compat.revert()
     assert user.run() == result.format("old")
 

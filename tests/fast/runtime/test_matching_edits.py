@@ -206,6 +206,7 @@ def test_a_diff_is_taken_as_people_save_it(tree, saved):
     ("saved", "says"),
     [
         (FIX.replace("note(budget)", "log(budget)"), "19 |             note(budget)"),
+        (FIX.replace("note(budget)", "note(budget)  "), "note(budget)  '"),
         (FIX + unified("a\n", "b\n", "a/csrc/k.cu", "b/csrc/k.cu"), "csrc/k.cu"),
         (FIX + unified("a\n", "b\n", "a/vllm/k.json", "b/vllm/k.json"), "vllm/k.json"),
         (FIX + unified("a\n", "b\n", "a/v1/core.py", "b/v1/core.py"), "v1/core.py"),
