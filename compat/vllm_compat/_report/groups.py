@@ -32,6 +32,8 @@ class Effect(NamedTuple):
     """Places with the same fault and the same source line. What would repeat is left empty."""
 
     reason: str
+    #: Upstream's code that the reason ends in.
+    code: str
     places: list[str]
     source: str
     next_step: str
@@ -104,33 +106,35 @@ class ChangeGroup:
         """In a scan, the diff of all of a class would bury the one line that breaks."""
         if self.audit.command == "scan" and not self._is_of_body:
             return []
-        return list(dict.fromkeys(finding.diff for finding in self.findings if finding.diff))
+        diffs = [f.diff for f in self.findings if f.diff and not _nearest_code(f)]
+        return list(dict.fromkeys(diffs))
 
     @property
     def _is_of_body(self) -> bool:
         return self.findings[0].verdict is Verdict.BODY
 
     def effects(self) -> Iterator[Effect]:
-        by_step: dict[str, dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
+        by_step: dict[str, dict[tuple[str, str], list[Finding]]] = defaultdict(dict)
         for finding in self.findings:
             reason = self._reason(finding) if self.change else ""
-            by_step[finding.next_step][reason].append(finding)
+            alike = by_step[finding.next_step].setdefault((reason, _nearest_code(finding)), [])
+            alike.append(finding)
         for step, by_reason in by_step.items():
             effects: list[Effect] = []
-            for reason, findings in by_reason.items():
-                effects += self._by_source_line(reason, findings)
+            for (reason, code), findings in by_reason.items():
+                first, *others = self._by_source_line(findings)
+                effects += [first._replace(reason=_sentence(reason, code), code=code), *others]
             yield from effects[:-1]
             yield effects[-1]._replace(next_step=step)
 
-    def _by_source_line(self, reason: str, findings: list[Finding]) -> Iterator[Effect]:
+    def _by_source_line(self, findings: list[Finding]) -> Iterator[Effect]:
         releases = self.releases
         for source, alike in groupby(findings, key=lambda f: self.lines.source(f.place)):
             by_place = defaultdict(list)
             for finding in alike:
                 by_place[finding.place].append(finding)
             places = [self._place(there, releases) for there in by_place.values()]
-            yield Effect(reason, places, source, "")
-            reason = ""
+            yield Effect("", "", places, source, "")
 
     def _place(self, findings: list[Finding], releases: str) -> str:
         words = [self.lines.name(findings[0].place)]
@@ -205,6 +209,17 @@ def _cause_of(finding: Finding) -> Change | None:
     if finding.change is None or finding.verdict is Verdict.MISSING:
         return finding.change
     return finding.change if finding.change.is_new and not finding.on_base else None
+
+
+def _nearest_code(finding: Finding) -> str:
+    """What an edit that does not apply has in place of a diff."""
+    return finding.diff if finding.diff and finding.through is ContactKind.EDIT else ""
+
+
+def _sentence(reason: str, code: str) -> str:
+    if reason.partition(" ")[0].isalpha():  # A name keeps its spelling.
+        reason = reason[0].upper() + reason[1:]
+    return reason and reason + (":" if code else ".")
 
 
 def _worded(change: Change, *, is_guess: bool) -> str:

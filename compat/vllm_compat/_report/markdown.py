@@ -56,7 +56,9 @@ def _group(group: ChangeGroup, detail: bool) -> Iterator[str]:
         yield escaping.code_block("\n".join(group.upstream), "diff")
     for effect in group.effects():
         if effect.reason:
-            yield escaping.prose(wording.sentence(effect.reason))
+            yield escaping.prose(effect.reason)
+        if effect.code:
+            yield escaping.code_block(effect.code)
         yield "\n".join(f"- {escaping.markdown(place)}" for place in effect.places)
         if effect.source:
             yield escaping.code_block(effect.source, "python")

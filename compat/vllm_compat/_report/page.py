@@ -115,7 +115,9 @@ def _body(group: ChangeGroup) -> Iterator[str]:
         yield _diff(group.upstream)
     for effect in group.effects():
         if effect.reason:
-            yield f"<h3>{_prose(wording.sentence(effect.reason))}</h3>"
+            yield f"<h3>{_prose(effect.reason)}</h3>"
+        if effect.code:
+            yield _diff(effect.code.splitlines())
         yield f"<ul>{''.join(f'<li>{_text(place)}</li>' for place in effect.places)}</ul>"
         if effect.source:
             yield f'<pre class="source">{_text(effect.source)}</pre>'

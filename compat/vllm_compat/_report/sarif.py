@@ -79,8 +79,8 @@ def _alerts(audit: Audit, found: list[Section]) -> Iterator[Alert]:
             if finding.accepted or finding.kind is None or finding.kind is FindingKind.OFF:
                 continue
             alone = group.of([finding])
-            reason = next(alone.effects()).reason
-            parts = f"{alone.headline}.", reason and wording.sentence(reason), finding.next_step
+            [effect] = alone.effects()
+            parts = f"{alone.headline}.", effect.reason, effect.code, effect.next_step
             identity = finding.patch, finding.target, finding.label, finding.fingerprint
             message = " ".join(filter(None, parts))
             yield Alert(finding.kind.key, group.level, finding.place, message, identity)
@@ -112,5 +112,5 @@ def _results(alerts: list[Alert], lines: PluginLines) -> Iterator[dict[str, Any]
 
 def _message(text: str) -> dict[str, str]:
     """SARIF reads braces as placeholders, and ``[text](target)`` as a link."""
-    text = clipped(escaping.one_line(text), _MAX_MESSAGE)
+    text = clipped(escaping.plain(text), _MAX_MESSAGE)
     return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}

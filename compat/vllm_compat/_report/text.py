@@ -60,7 +60,8 @@ def body(group: ChangeGroup, *, diffs: bool) -> Iterator[str]:
         if effect.reason and number:
             yield ""
         if effect.reason:
-            yield wording.sentence(effect.reason)
+            yield effect.reason
+        yield from effect.code.splitlines()
         yield from (f"--> {place}" for place in effect.places)
         if effect.source:
             yield f"  | {effect.source}"

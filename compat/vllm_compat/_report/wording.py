@@ -109,9 +109,3 @@ def _outcome_of_check(audit: Audit) -> str:
     listed = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdicts[verdict])
     outcome = "Action needed." if audit.fails else "Nothing is broken."
     return f"{listed}. {outcome}" if listed else "No patch is for the releases given."
-
-
-def sentence(text: str) -> str:
-    """A reason that starts with a name keeps that name's spelling."""
-    is_prose = text.partition(" ")[0].isalpha()
-    return f"{text[:1].upper() if is_prose else text[:1]}{text[1:]}."

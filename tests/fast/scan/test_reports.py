@@ -70,6 +70,16 @@ def test_a_new_name_is_given_without_the_module_that_it_stays_in():
     assert "`Scheduler.old_name` was probably renamed to `Scheduler.new_name`\n" in out
 
 
+@pytest.mark.parametrize("name", [name for name in FORMATS if name != "json"])
+def test_an_edit_that_does_not_apply_shows_upstreams_nearest_code(name):
+    code = """
+        from vllm_compat import Patch, released
+        patch = Patch("toy", why="A reason.", remove_when=released(">=99"))
+        patch.edit("vllm.ops:edited", old="return total / len(x)", new="return 0")
+    """
+    assert scan(code, "--format", name).out.count("return total / max(len(x), 1)") == 1
+
+
 def test_every_failing_group_is_shown_and_the_rest_on_request():
     files = {"a.py": many_losses(30), "b.py": CHANGED}
     short, long = scan(files).out, scan(files, "--detail").out
