@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from vllm_compat._contacts import edits, kernels, uses
+from vllm_compat._contacts import edits, kernels, subclasses, uses
 from vllm_compat._contacts.contact import Contact, Idiom, PatchContact
+from vllm_compat._contacts.hierarchy import Hierarchy, hierarchy_of
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._contacts.typed import collect as typed
 from vllm_compat._contacts.typed import ops
@@ -24,6 +25,7 @@ COLLECTORS: tuple[Collector, ...] = (
     kernels.collect,
     typed.collect,
     ops.collect,
+    subclasses.collect,
 )
 
 
@@ -58,7 +60,20 @@ class Scene:
             return Target(owner.target.module, (*owner.target.path, target.name))
         return target
 
+    @property
+    def hierarchy(self) -> Hierarchy:
+        return hierarchy_of(self.survey, self.release)
+
     def replaces(self, function: Target) -> bool:
+        """Whether it never runs: it is patched out, or overridden in the subclass that is run."""
+        if self.patches_out(function):
+            return True
+        subclasses = self.hierarchy.run_in_place_of(function.owner)
+        return bool(subclasses) and not any(
+            lineage.runs(function, self.patches_out) for lineage in subclasses
+        )
+
+    def patches_out(self, function: Target) -> bool:
         """Whether the plugin puts other code in this function's place, and never calls it."""
         for patch in self.patches.get(function, ()):
             is_lasting = patch.idiom is not Idiom.MOCK

@@ -36,6 +36,8 @@ class UpstreamCall(NamedTuple):
     shape: CallShape
     #: False where the receiver's type is not known and a method of another class fits too.
     is_certain: bool = True
+    #: For a method, what it is called on: "self", "super", "class", or else the object as written.
+    receiver: str = ""
 
     @property
     def place(self) -> str:
@@ -49,7 +51,7 @@ class _Site(NamedTuple):
     #: The enclosing classes and functions, outermost first.
     within: tuple[ast.AST, ...]
 
-    def call(self, *, explicit: int = 0, is_certain: bool = True) -> UpstreamCall:
+    def call(self, on: str = "", *, explicit: int = 0, is_certain: bool = True) -> UpstreamCall:
         shape = self.shape._replace(positionals=max(self.shape.positionals - explicit, 0))
         path = []
         for node in self.within:
@@ -57,7 +59,7 @@ class _Site(NamedTuple):
             if isinstance(node, DefNode):
                 break
         caller = Target(self.module.name, tuple(path))
-        return UpstreamCall(caller, self.module.file, self.callee.lineno, shape, is_certain)
+        return UpstreamCall(caller, self.module.file, self.callee.lineno, shape, is_certain, on)
 
 
 def _sites(module: Module, names: set[str]) -> Iterator[_Site]:
@@ -79,6 +81,8 @@ def _sites(module: Module, names: set[str]) -> Iterator[_Site]:
             if isinstance(callee, ast.Subscript):
                 keywords = tuple(k for k in shape.keywords if k not in _LAUNCH_OPTIONS)
                 callee, shape = callee.value, shape._replace(keywords=keywords)
+            elif isinstance(callee, ast.Call) and last_name(callee).endswith(("_cls", "_class")):
+                callee = callee.func
             if isinstance(callee, ast.Name | ast.Attribute) and last_name(callee) in names:
                 yield _Site(module, callee, shape, within)
         inside = (*within, node) if isinstance(node, DefNode | ast.ClassDef) else within
@@ -89,6 +93,36 @@ def _sites(module: Module, names: set[str]) -> Iterator[_Site]:
 def calls_to(release: Release, target: Target) -> tuple[UpstreamCall, ...]:
     """The calls that reach the definition of `target`. For a class, those to its constructor."""
     return tuple(_find_calls(release.code, target))
+
+
+@fact
+def calls_within(
+    release: Release, method: Target, modules: tuple[str, ...]
+) -> tuple[UpstreamCall, ...]:
+    """The calls that these modules make to a method by its name, or to a class."""
+    code = release.code
+    calls: list[UpstreamCall] = []
+    for owner in code.resolve(method.owner).definitions:
+        for module in filter(None, map(code.module, modules)):
+            if owner.is_module:
+                calls += _constructions_in(code, module, method)
+            elif isinstance(owner.node, ast.ClassDef):
+                calls += _Method(code, owner, method.name).calls_in(module)
+    return tuple(calls)
+
+
+def _constructions_in(code: SourceIndex, module: Module, cls: Target) -> Iterator[UpstreamCall]:
+    wanted = code.resolve(cls).definitions
+    for site in _sites(module, {cls.name}):
+        if code.meaning(module, site.callee, site.within).definitions == wanted:
+            yield site.call()
+
+
+@fact
+def calls_of_variable(release: Release, module: str, name: str) -> tuple[UpstreamCall, ...]:
+    """``name(...)`` and ``name()(...)`` in one module."""
+    found = release.code.module(module)
+    return tuple(site.call() for site in _sites(found, {name})) if found else ()
 
 
 @fact
@@ -146,9 +180,12 @@ class _Method:
             near = {*users[:_MAX_FILES], *(ancestor.module for ancestor in self.ancestors)}
             modules = [module for module in modules if module in near]
         for module in modules:
-            for site in _sites(module, {name}):
-                if isinstance(site.callee, ast.Attribute):
-                    yield from self._through(site, site.callee.value)
+            yield from self.calls_in(module)
+
+    def calls_in(self, module: Module) -> Iterator[UpstreamCall]:
+        for site in _sites(module, {self.name}):
+            if isinstance(site.callee, ast.Attribute):
+                yield from self._through(site, site.callee.value)
 
     def _reaches(self, cls: Definition) -> bool:
         """Whether a variable of this class can hold an object that runs the method."""
@@ -184,26 +221,27 @@ class _Method:
         if isinstance(receiver, ast.Call) and last_name(receiver) == "super":
             for cls in classes.mro(inside)[1:] if inside else ():
                 if cls == self.owner:
-                    yield site.call()
+                    yield site.call("super")
                 if isinstance(cls.node, ast.ClassDef) and classes.scope(cls.node).get(self.name):
                     break
         elif dotted(receiver) in (["self"], ["cls"]):
             if inside and self._reaches(inside):
-                yield site.call()
+                yield site.call("self")
         elif named := [
             definition
             for definition in self.code.meaning(site.module, receiver, site.within).definitions
             if definition.node is None or isinstance(definition.node, ast.ClassDef)
         ]:
             if any(self.owner in classes.mro(cls) and self._reaches(cls) for cls in named):
-                yield site.call(explicit=self._takes_self())
+                yield site.call("class", explicit=self._takes_self())
         elif types := self._types(site, receiver):
             if any(map(self._reaches, types)):
-                yield site.call()
+                yield site.call(".".join(dotted(receiver)))
         elif self.name != "__init__":
             words = {word for word in last_name(receiver).lower().split("_") if word}
             hinted = bool(words) and all(word in self.owner.target.name.lower() for word in words)
-            yield site.call(is_certain=hinted or not self._has_rival(site.shape))
+            is_certain = hinted or not self._has_rival(site.shape)
+            yield site.call(".".join(dotted(receiver)), is_certain=is_certain)
 
     def _takes_self(self) -> int:
         decorators = [d for w in self.wanted for d in getattr(w.node, "decorator_list", ())]

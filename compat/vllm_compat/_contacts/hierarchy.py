@@ -1,0 +1,311 @@
+"""The plugin's classes on one release: what they derive from, and how they come to be used."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from vllm_compat._contacts.evaluator import objects
+from vllm_compat._contacts.evaluator.frame import Frame
+from vllm_compat._contacts.evaluator.values import Atom, ClassValue, Ref, Value, atoms_of, only
+from vllm_compat._contacts.evaluator.worlds import exact, in_vllm
+from vllm_compat._contacts.files import Place, PluginFile
+from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer, UpstreamLayer
+from vllm_compat._contacts.survey import Survey
+from vllm_compat._declare.target import Target
+from vllm_compat._resolve.scopes import DefNode, assigned, dotted, last_name
+from vllm_compat._upstream.members import Member, class_body, member_of, metaclass_of
+from vllm_compat._upstream.release import Release
+
+_NOT_KNOWN = Target("unknown", ("Base",))
+_KEPT = re.compile(r"self\.(\w+)(?:: [^=]+)? = ((?:\w+\.)*\w+)\(")
+
+
+class Holding(NamedTuple):
+    """``self.attribute = Held(...)``, in a class of the plugin's."""
+
+    holder: PluginLayer
+    attribute: str
+    held: PluginLayer
+    place: Place
+
+
+@lru_cache(maxsize=64)
+def hierarchy_of(survey: Survey, release: Release) -> Hierarchy:
+    return Hierarchy(survey, release)
+
+
+class Hierarchy:
+    def __init__(self, survey: Survey, release: Release) -> None:
+        self.survey, self.release = survey, release
+        self._here = exact(survey.index(release))
+        self._layers: dict[object, Layer] = {}
+        self._lineages: dict[Layer, Lineage] = {}
+        self._holdings: dict[PluginLayer, list[Holding]] = {}
+        self._files: dict[str, list[PluginFile]] = {}
+
+    def lineage(self, layer: Layer) -> Lineage:
+        if layer not in self._lineages:
+            self._lineages[layer] = Lineage(layer, self.release)
+        return self._lineages[layer]
+
+    @cached_property
+    def subclasses(self) -> dict[ast.ClassDef, Lineage]:
+        """Each class of the plugin's that derives from one of vLLM's here, by its statement."""
+        found = {}
+        for cls in self.survey.program.classes:
+            if cls.node and _has_vllm_base(cls):
+                lineage = self.lineage(self.layer(cls))
+                reach = self.survey.reach_of(cls.scope.file, cls.node, self.release)
+                if lineage.theirs and reach.may_run:
+                    found[cls.node] = lineage
+        return found
+
+    def heirs(self, layer: Layer) -> list[Lineage]:
+        """The plugin's subclasses of vLLM's that are this class, or derive from it."""
+        return self._heirs.get(layer, [])
+
+    @cached_property
+    def _heirs(self) -> dict[Layer, list[Lineage]]:
+        found = defaultdict(list)
+        for lineage in self.subclasses.values():
+            for layer in lineage.layers:
+                found[layer].append(lineage)
+        return found
+
+    # Layers
+
+    def layer(self, atom: Atom) -> Layer:
+        if isinstance(atom, Ref):
+            return self.layer_at(self._target(atom.dotted))
+        if not isinstance(atom, ClassValue):
+            return Layer(_NOT_KNOWN)
+        if atom.node is None:  # It is subscripted, or made by type().
+            is_alias = "__origin__" in atom.members
+            return self._choose(atom.bases[0]) if is_alias else Layer(_NOT_KNOWN)
+        if atom not in self._layers:
+            self._layers[atom] = self._plugin_layer(atom, atom.node)
+        return self._layers[atom]
+
+    def layer_at(self, cls: Target) -> Layer:
+        if cls not in self._layers:
+            self._layers[cls] = Layer(cls)  # It also ends a cycle.
+            body = class_body(self.release, cls) if in_vllm(cls.module) else None
+            if body and body.home != cls:
+                self._layers[cls] = self.layer_at(body.home)
+            elif body:
+                bases = _without_object([self.layer_at(base) for base in body.bases])
+                self._layers[cls] = UpstreamLayer(
+                    cls, body.members, bases, body.metaclass, release=self.release
+                )
+        return self._layers[cls]
+
+    def named(self, scope: Frame, path: Sequence[str]) -> Layer:
+        """The class that a dotted name means in the plugin's code."""
+        return self._choose(_value_of(scope, path))
+
+    def plugin_class(self, home: Target) -> Layer | None:
+        scope = self.survey.program.scope_of(home.module)
+        return self.named(scope, home.path) if scope else None
+
+    def _target(self, name: str) -> Target:
+        if in_vllm(name):
+            return self.survey.worlds.written(self.release, name)
+        module, _, last = name.rpartition(".")
+        return Target(module, (last,))
+
+    def _choose(self, value: Value) -> Layer:
+        for atom in atoms_of(only(value, self._here)):
+            if isinstance(atom, Ref | ClassValue):
+                return self.layer(atom)
+        return Layer(_NOT_KNOWN)
+
+    def _plugin_layer(self, cls: ClassValue, node: ast.ClassDef) -> PluginLayer:
+        members: dict[str, Member] = {}
+        methods: dict[str, DefNode] = {}
+        for statement in self._statements(node):
+            if isinstance(statement, DefNode):
+                members[statement.name] = member_of(statement)
+                methods[statement.name] = statement
+            for name in _bound_by(statement):
+                members[name] = Member("value")
+                methods.pop(name, None)
+        for name in cls.members.keys() - cls.lines.keys():  # Set on the class from outside it.
+            members[name] = Member("value")
+        bases = _without_object([self._choose(base) for base in _bases(cls)])
+        home = Target(cls.scope.file.module, (cls.name,))
+        return PluginLayer(
+            home, members, bases, metaclass_of(node), scope=cls.scope, node=node, methods=methods
+        )
+
+    def _statements(self, node: ast.AST) -> Iterator[ast.stmt]:
+        """Those of a class body that run here, through its branches."""
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.If | ast.Try | ast.ExceptHandler | ast.With):
+                yield from self._statements(child)
+            elif (
+                isinstance(child, ast.stmt) and self.survey.trace.visits.get(child, 0) & self._here
+            ):
+                yield child
+
+    # Uses. These search the plugin's text, so rules ask only once they suspect a break.
+
+    def files_with(self, word: str) -> list[PluginFile]:
+        if word not in self._files:
+            texts = _texts(self.survey)
+            self._files[word] = [file for file in texts if word in texts[file]]
+        return self._files[word]
+
+    def spells(self, word: str, pattern: str) -> bool:
+        """Whether a regular expression matches in the plugin. `word` goes in place of ``{}``."""
+        regex = re.compile(pattern.replace("{}", rf"\b{re.escape(word)}\b"))
+        for file in self.files_with(word):
+            if any(word in line and regex.search(line) for line in file.lines):
+                return True
+        return False
+
+    def is_built_by_plugin(self, cls: Layer) -> bool:
+        return self.spells(cls.home.name, r"^[^#]*(?<!class ){}\(")
+
+    def is_named_by_string(self, cls: Layer) -> bool:
+        """As a platform, a worker or a scheduler is handed to vLLM."""
+        return self.spells(cls.home.dotted, r"""^[^#]*["']{}["']""")
+
+    def registered_for(self, lineage: Lineage) -> UpstreamLayer | None:
+        """The layer in whose place vLLM builds this class, after ``register_oot``."""
+        for file in self.files_with("register_oot"):
+            if file not in self.files_with(lineage.cls.home.name):
+                continue
+            for key in _registrations(file).get(lineage.cls.home.name, ()):
+                for layer in lineage.theirs:
+                    if key in ("", layer.home.name):
+                        return layer
+        return None
+
+    def holdings(self, holder: PluginLayer) -> list[Holding]:
+        if holder not in self._holdings:
+            self._holdings[holder] = list(self._find_holdings(holder))
+        return self._holdings[holder]
+
+    def _find_holdings(self, holder: PluginLayer) -> Iterator[Holding]:
+        file = holder.scope.file
+        for number in holder.span:
+            match = _KEPT.match(file.lines[number - 1].lstrip())
+            statement = match and file.statements_at(number)[-1]
+            if not match or not isinstance(statement, ast.Assign | ast.AnnAssign):
+                continue
+            held = self._meant(holder, match[2].split("."))
+            runs = self.survey.reach_of(file, statement, self.release).may_run
+            if runs and isinstance(held, PluginLayer):
+                yield Holding(holder, match[1], held, Place(file.path, number))
+
+    def _meant(self, holder: PluginLayer, path: list[str]) -> Layer | None:
+        if path[0] != "self":
+            return self.named(holder.scope, path)
+        for cls in self._classes_in[holder.scope.file]:
+            if cls.node is holder.node and len(path) == 2:
+                return self._choose(cls.lookup(path[1]) or ())
+        return None
+
+    def holders_of(self, cls: Layer) -> list[Holding]:
+        """Where the plugin's classes keep an object of this very class."""
+        found = []
+        for file in self.files_with(cls.home.name):
+            for other in self._classes_in[file]:
+                holder = self.layer(other)
+                if isinstance(holder, PluginLayer):
+                    found += [holding for holding in self.holdings(holder) if holding.held is cls]
+        return found
+
+    @cached_property
+    def _classes_in(self) -> dict[PluginFile, list[ClassValue]]:
+        found = defaultdict(list)
+        for cls in self.survey.program.classes:
+            found[cls.scope.file].append(cls)
+        return found
+
+    def run_in_place_of(self, cls: Target) -> list[Lineage]:
+        """The subclasses that the plugin has vLLM run where it would run this class."""
+        if not cls.path or not self.subclasses:
+            return []
+        found = []
+        for lineage in self.heirs(self.layer_at(cls)):
+            holders = (holding.holder for holding in self.holders_of(lineage.cls))
+            is_named = any(map(self.is_named_by_string, (lineage.cls, *holders)))
+            if is_named or self.registered_for(lineage) is self.layer_at(cls):
+                found.append(lineage)
+        return found
+
+
+@lru_cache(maxsize=2)
+def _texts(survey: Survey) -> dict[PluginFile, str]:
+    return {file: "\n".join(file.lines) for file in survey.plugin.files}
+
+
+def _value_of(scope: Frame, path: Sequence[str]) -> Value:
+    return objects.below(scope, objects.load(scope, path[0]), path[1:])
+
+
+def _bases(cls: ClassValue) -> list[Value]:
+    """``Base[T]`` is `Base` here. To the evaluator it is an item of something."""
+    bases = list(cls.bases)
+    for at, written in enumerate(cls.node.bases if cls.node else ()):
+        if isinstance(written, ast.Subscript) and dotted(written.value):
+            bases[at] = _value_of(cls.scope, dotted(written.value))
+    return bases
+
+
+def _has_vllm_base(cls: ClassValue) -> bool:
+    for ancestor in cls.lineage():
+        for base in _bases(ancestor):
+            if any(isinstance(atom, Ref) and in_vllm(atom.dotted) for atom in atoms_of(base)):
+                return True
+    return False
+
+
+def _without_object(bases: list[Layer]) -> list[Layer]:
+    return [base for base in bases if base.home.dotted != "builtins.object"]
+
+
+def _bound_by(statement: ast.stmt) -> list[str]:
+    match statement:
+        case ast.Assign(targets):
+            return [name for target in targets for name in assigned(target)]
+        case ast.AnnAssign(target, _, value) if value:
+            return list(assigned(target))
+    return []
+
+
+@lru_cache(maxsize=64)
+def _registrations(file: PluginFile) -> dict[str, list[str]]:
+    """Each class that a file may pass to ``register_oot``, with the names that it stands for."""
+    found = defaultdict(list)
+    for node in ast.walk(file.tree):
+        if isinstance(node, ast.ClassDef):
+            for decorator in node.decorator_list:
+                if last_name(decorator) == "register_oot":
+                    found[node.name].append(_registered_name(decorator))
+        elif isinstance(node, ast.Call) and last_name(node) == "register_oot":
+            for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
+                found[last_name(argument)].append(_registered_name(node))
+        elif isinstance(node, ast.Dict):
+            for key, value in zip(node.keys, node.values, strict=True):
+                if isinstance(key, ast.Constant) and isinstance(key.value, str):
+                    found[last_name(value)].append(key.value)
+        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
+            key = node.targets[0].slice
+            if isinstance(key, ast.Constant) and isinstance(key.value, str):
+                found[last_name(node.value)].append(key.value)
+    return found
+
+
+def _registered_name(call: ast.expr) -> str:
+    """Empty for ``Layer.register_oot``, which takes the name of the class that it is called on."""
+    for node in ast.walk(call):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            return node.value
+    return ""

@@ -1,0 +1,191 @@
+"""One class with its ancestors, the plugin's and vLLM's, and which of their methods run."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from vllm_compat._contacts.evaluator.frame import Frame
+from vllm_compat._declare.target import Target
+from vllm_compat._resolve import foreign
+from vllm_compat._resolve.scopes import DefNode
+from vllm_compat._upstream.index import without_remarks
+from vllm_compat._upstream.members import (
+    Member,
+    is_used_by_functions,
+    is_used_from_outside,
+    mentions,
+)
+from vllm_compat._upstream.release import Release
+
+#: Whether the plugin has put other code in the place of one of vLLM's functions.
+IsPatchedOut = Callable[[Target], bool]
+_SETS_ANYTHING = re.compile(r"""self\.__dict__|vars\(self\)|setattr\(\s*self,\s*[^\s"']""")
+_ATTRIBUTE = re.compile(r"\.(\w+)")
+
+
+@dataclass(eq=False)
+class Layer:
+    """One class of a method resolution order. This plain kind is one whose source is not here."""
+
+    home: Target
+    members: Mapping[str, Member] = field(default_factory=dict)
+    bases: Sequence[Layer] = ()
+    metaclass: str = ""
+
+    @cached_property
+    def order(self) -> list[Layer]:
+        """Itself and its ancestors, in Python's order."""
+        chains = [*(base.order for base in self.bases), list(self.bases)]
+        order = [self]
+        while any(chains):
+            heads = [chain[0] for chain in chains if chain]
+            free = (head for head in heads if not any(head in chain[1:] for chain in chains))
+            order.append(next(free, heads[0]))
+            chains = [[layer for layer in chain if layer is not order[-1]] for chain in chains]
+        return order
+
+    def may_define(self, name: str) -> bool:
+        return foreign.has_member(self.home, name) is not False
+
+    def mentions(self, method: str) -> Sequence[str]:
+        return ()
+
+    def target(self, member: str) -> Target:
+        return Target(self.home.module, (*self.home.path, member))
+
+
+@dataclass(eq=False, kw_only=True)
+class UpstreamLayer(Layer):
+    release: Release
+
+    def may_define(self, name: str) -> bool:
+        return name in self.members
+
+    def mentions(self, method: str) -> Sequence[str]:
+        return mentions(self.release, self.home).get(method, ())
+
+
+@dataclass(eq=False, kw_only=True)
+class PluginLayer(Layer):
+    #: Where its names are looked up.
+    scope: Frame
+    #: Its statement. What is patched onto a class of vLLM's has its whole module.
+    node: ast.ClassDef | ast.Module
+    #: Those that the plugin's guards leave it on this release.
+    methods: Mapping[str, DefNode]
+    _mentions: dict[str, list[str]] = field(default_factory=dict)
+
+    def may_define(self, name: str) -> bool:
+        return name in self.members
+
+    def mentions(self, method: str) -> Sequence[str]:
+        if method in self.methods and method not in self._mentions:
+            text = without_remarks(self.scope.file.text_of(self.methods[method]))
+            self._mentions[method] = _ATTRIBUTE.findall(text)
+        return self._mentions.get(method, ())
+
+    def may_set(self, name: str) -> bool:
+        """Whether its code may give an object this attribute."""
+        sets = rf"""\.{name}\s*(:[^=\n]+)?=[^=]|\.{name},.* = |["']{name}["']"""
+        return (name in self._text and bool(re.search(sets, self._text))) or self._sets_anything
+
+    @cached_property
+    def _sets_anything(self) -> bool:
+        return bool(_SETS_ANYTHING.search(self._text))
+
+    @cached_property
+    def _text(self) -> str:
+        return "\n".join(self.scope.file.lines[self.span.start - 1 : self.span.stop - 1])
+
+    @property
+    def span(self) -> range:
+        """Its lines."""
+        if isinstance(self.node, ast.Module):
+            return range(1, len(self.scope.file.lines) + 1)
+        return range(self.node.lineno, (self.node.end_lineno or 0) + 1)
+
+
+class Lineage:
+    def __init__(self, cls: Layer, release: Release) -> None:
+        self.cls, self.release, self.layers = cls, release, cls.order
+        self.ours = [layer for layer in self.layers if isinstance(layer, PluginLayer)]
+        self.theirs = [layer for layer in self.layers if isinstance(layer, UpstreamLayer)]
+
+    @property
+    def is_known(self) -> bool:
+        """False with a base from another package, which may define and call anything."""
+        return not any(layer.may_define("any_name") for layer in self.layers)
+
+    def defining(self, name: str) -> list[Layer]:
+        return [layer for layer in self.layers if name in layer.members]
+
+    def upstream_defining(self, name: str) -> list[UpstreamLayer]:
+        return [layer for layer in self.theirs if name in layer.members]
+
+    def layer_at(self, home: Target) -> UpstreamLayer | None:
+        return next((layer for layer in self.theirs if layer.home == home), None)
+
+    def chain(self, name: str, is_patched_out: IsPatchedOut) -> Iterator[Layer]:
+        """The definitions that a call of this name goes through: one, and those it hands on to."""
+        for layer in self.defining(name):
+            if isinstance(layer, UpstreamLayer) and is_patched_out(layer.target(name)):
+                return
+            yield layer
+            if name not in layer.mentions(name):
+                return
+
+    def runs(self, method: Target, is_patched_out: IsPatchedOut) -> bool:
+        """Whether this method of an ancestor's can run on an object of the class."""
+        name = method.name
+        if not any(layer.home == method.owner for layer in self.chain(name, is_patched_out)):
+            return False
+        is_for_users = not name.startswith("_") and not self._callers[name]
+        return is_for_users or self._is_reached(name, is_patched_out, set())
+
+    def upstream_users(self, name: str) -> list[Target]:
+        """The ancestors' methods that take this name from ``self``."""
+        users = self._callers[name]
+        return [layer.target(user) for layer, user in users if isinstance(layer, UpstreamLayer)]
+
+    def is_called_by_upstream(self, name: str, is_patched_out: IsPatchedOut) -> bool:
+        return self.is_called_by_ancestors(name, is_patched_out) or self._is_entry(name)
+
+    def is_called_by_ancestors(self, name: str, is_patched_out: IsPatchedOut) -> bool:
+        return any(self.runs(user, is_patched_out) for user in self.upstream_users(name))
+
+    def _is_reached(self, name: str, is_patched_out: IsPatchedOut, seen: set[str]) -> bool:
+        seen.add(name)
+        for layer, caller in self._callers[name]:
+            if caller in seen or layer not in self.chain(caller, is_patched_out):
+                continue
+            if isinstance(layer, PluginLayer):
+                return True
+            is_for_users = not caller.startswith("_") and not self._callers[caller]
+            if is_for_users or self._is_reached(caller, is_patched_out, seen):
+                return True
+        return self._is_entry(name)
+
+    def _is_entry(self, name: str) -> bool:
+        """Whether other code than the class's own may call it: Python, torch or vLLM."""
+        if foreign.is_dunder(name) or name in foreign.MEMBERS["torch.nn.Module"]:
+            return True
+        # Many classes share a private name, and only code that knows this one would use it.
+        known_as = [layer.home.name for layer in self.theirs if name.startswith("_")]
+        return is_used_from_outside(self.release, name, *known_as) or any(
+            is_used_by_functions(self.release, layer.home, name)
+            for layer in self.upstream_defining(name)
+        )
+
+    @cached_property
+    def _callers(self) -> dict[str, list[tuple[Layer, str]]]:
+        found = defaultdict(list)
+        for layer in self.layers:
+            for method in layer.members:
+                for name in set(layer.mentions(method)) - {method}:
+                    found[name].append((layer, method))
+        return found

@@ -1,0 +1,121 @@
+"""What the rules for subclasses share."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vllm_compat._contacts.contact import PatchContact
+from vllm_compat._contacts.evaluator.frame import Frame
+from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer
+from vllm_compat._contacts.scene import Scene
+from vllm_compat._contacts.subclasses import Descent, OverrideContact
+from vllm_compat._declare.target import Target
+from vllm_compat._resolve.scopes import DefNode
+from vllm_compat._rules._case import Case
+from vllm_compat._upstream.callers import UpstreamCall
+
+
+class Substitute(NamedTuple):
+    """A function of the plugin's that runs in place of one of vLLM's, on both releases."""
+
+    node: DefNode
+    scope: Frame
+    #: vLLM's function. The base need not have it.
+    theirs: Target
+    old: Target
+    calls_original: bool
+    #: For an override.
+    descent: Descent | None = None
+
+
+def substitutes(case: Case[OverrideContact] | Case[PatchContact]) -> Iterator[Substitute]:
+    """Those of an override or a patch, but for overrides of what upstream left as it was."""
+    contact = case.contact
+    if isinstance(contact, OverrideContact):
+        yield from _overriding(contact)
+    elif case.base is not case.release and isinstance(case.before, PatchContact):
+        yield from _patching(case.scene, contact, case.before)
+
+
+def _overriding(contact: OverrideContact) -> Iterator[Substitute]:
+    node, layer, name = contact.node, contact.layer, contact.node.name
+    for descent in contact.descents:
+        old, new = (side.upstream_defining(name) for side in descent)
+        if not new or (old and old[0].members[name] == new[0].members[name]):
+            continue
+        if any(own.methods.get(name) is node for own in descent.before.ours):
+            theirs, before = new[0].target(name), (old or new)[0].target(name)
+            yield Substitute(
+                node, layer.scope, theirs, before, name in layer.mentions(name), descent
+            )
+            return
+
+
+def _patching(scene: Scene, patch: PatchContact, before: PatchContact) -> Iterator[Substitute]:
+    if patch.is_kernel or not before.reach.may_run:
+        return
+    earlier = {part.node for part in before.parts}
+    for part in patch.parts:
+        function = scene.survey.program.functions.get(part.node) if part.node else None
+        if not (function and isinstance(part.node, DefNode) and part.node in earlier):
+            continue
+        theirs, old = patch.target, before.target
+        if part.member:
+            # The methods of a subclass are overrides as well, and are judged as such.
+            if function.scope.node in scene.hierarchy.subclasses:
+                continue
+            theirs, old = (Target(t.module, (*t.path, part.member)) for t in (theirs, old))
+        hands_on = part.builds_on_original or len(part.signatures) > 1
+        yield Substitute(part.node, function.scope, theirs, old, hands_on)
+
+
+def only_raises(function: DefNode) -> bool:
+    """Such a stub did not work on the base either, so nothing that worked calls it."""
+    body = statements_of(function)
+    return len(body) == 1 and isinstance(body[0], ast.Raise)
+
+
+def statements_of(function: DefNode) -> list[ast.stmt]:
+    return function.body[bool(ast.get_docstring(function, clean=False)) :]
+
+
+def origin_of(descent: Descent, name: str) -> Target:
+    """The farthest ancestor whose parameters changed as the nearest's did: they are one change."""
+    before, now = (side.upstream_defining(name) for side in descent)
+    old = {layer.home: layer.members[name].parameters for layer in before}
+    changes = [(old.get(layer.home), layer.members[name].parameters) for layer in now]
+    alike = [layer for layer, change in zip(now, changes, strict=True) if change == changes[0]]
+    return alike[-1].target(name)
+
+
+def swaps_of(scene: Scene, cls: Layer) -> Iterator[PatchContact]:
+    """The patches that put this class in the place of one of vLLM's."""
+    for patches in scene.patches.values():
+        for patch in patches:
+            if any(replacement.home == cls.home for replacement in patch.replacements):
+                yield patch
+
+
+def reaches(scene: Scene, lineage: Lineage, layer: PluginLayer, call: UpstreamCall) -> bool:
+    """Whether a call that was written for an ancestor's method can get to this layer's."""
+    caller = lineage.layer_at(call.caller.owner)
+    if call.receiver == "class":
+        return False
+    if call.receiver == "super" and caller not in lineage.layers[: lineage.layers.index(layer)]:
+        return False
+    if caller or call.receiver == "self":
+        return lineage.runs(call.caller, scene.patches_out)
+    return not scene.replaces(call.caller) and _may_be_held(scene, lineage, call)
+
+
+def _may_be_held(scene: Scene, lineage: Lineage, call: UpstreamCall) -> bool:
+    """``self.runner.m()`` in a class of vLLM's, where only other classes keep the plugin's so."""
+    hierarchy = scene.hierarchy
+    holders = []
+    for heir in hierarchy.heirs(lineage.cls):
+        for holding in hierarchy.holders_of(heir.cls):
+            if call.receiver == f"self.{holding.attribute}":
+                holders.append(hierarchy.lineage(holding.holder))
+    return not holders or any(holder.runs(call.caller, scene.patches_out) for holder in holders)

@@ -1,0 +1,62 @@
+"""A subclass could be instantiated on the base, and now lacks an abstract method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from vllm_compat._contacts.lineage import Layer, Lineage, UpstreamLayer
+from vllm_compat._contacts.subclasses import SubclassContact
+from vllm_compat._rules._case import Case, rule
+from vllm_compat._rules._finding import Finding, Verdict
+
+
+@rule(SubclassContact)
+def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
+    before, now = case.contact.descent
+    lacking = _lacking(now)
+    if not lacking or _lacking(before) or _is_only_a_base(case):
+        return
+    for name, layer in lacking.items():
+        if not isinstance(layer, UpstreamLayer):
+            continue
+        effect = "cannot be instantiated: it"
+        if layer.members[name].kind in ("staticmethod", "classmethod"):
+            effect = "is incomplete: it"
+        method = layer.target(name)
+        what = "became abstract" if before.upstream_defining(name) else "is new and abstract"
+        yield case.finding(
+            Verdict.MISSING,
+            f"{now.cls.home.name} {effect} lacks the abstract method {name}",
+            f"Implement {name}.",
+            target=method.dotted,
+            change=case.change(method, what),
+            order=2,
+        )
+
+
+def _lacking(lineage: Lineage) -> dict[str, Layer]:
+    """Each abstract method that is left, with the class that declares it."""
+    found = {}
+    for at, layer in enumerate(lineage.layers):
+        for name, member in layer.members.items():
+            if not (member.is_abstract and _is_enforced(layer)):
+                continue
+            if not any(nearer.may_define(name) for nearer in lineage.layers[:at]):
+                found[name] = layer
+    return found
+
+
+def _is_enforced(layer: Layer) -> bool:
+    """``@abstractmethod`` does nothing without `ABCMeta`."""
+    return any(
+        ancestor.metaclass == "ABCMeta" or ancestor.home.name in ("ABC", "Protocol")
+        for ancestor in layer.order
+    )
+
+
+def _is_only_a_base(case: Case[SubclassContact]) -> bool:
+    """Its own subclasses are judged in its place."""
+    hierarchy, cls = case.scene.hierarchy, case.contact.descent.now.cls
+    if len(hierarchy.heirs(cls)) == 1:
+        return False
+    return not (hierarchy.is_built_by_plugin(cls) or hierarchy.is_named_by_string(cls))

@@ -1,0 +1,100 @@
+"""Upstream called an override on the base and no longer does, so it is silently passed over."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from vllm_compat._contacts.subclasses import Descent, OverrideContact
+from vllm_compat._declare.target import Target
+from vllm_compat._resolve import foreign
+from vllm_compat._resolve.scopes import DefNode, last_name
+from vllm_compat._rules._absence import Absence, absence
+from vllm_compat._rules._case import Case, rule
+from vllm_compat._rules._finding import Finding, FindingKind, Verdict
+from vllm_compat._rules._subclassing import only_raises, statements_of
+from vllm_compat._upstream.members import is_asked_for, is_used_from_outside
+from vllm_compat._upstream.symbols import defines_attribute, symbol
+
+
+@rule(OverrideContact)
+def judge(case: Case[OverrideContact]) -> Iterator[Finding]:
+    node, descents = case.contact.node, case.contact.descents
+    if foreign.is_dunder(node.name) or any(_is_called(case, descent) for descent in descents):
+        return
+    lost = [descent for descent in descents if _was_called(case, descent)]
+    if not lost or only_raises(node) or _only_hands_on(node):
+        return
+    hook = lost[0].before.upstream_defining(node.name)[-1].target(node.name)
+    why, successor, change = _loss(case, lost[0], hook)
+    if _is_ported(lost[0], node.name, successor):
+        return
+    step = "Move its work to the hook that upstream now calls, or delete it."
+    yield case.finding(
+        Verdict.MISSING,
+        f"{why}; vLLM never calls this override",
+        f"Override {successor} instead." if successor else step,
+        kind=FindingKind.NO_OP,
+        moved_to=successor,
+        change=change,
+        order=2,
+    )
+
+
+def _is_called(case: Case[OverrideContact], descent: Descent) -> bool:
+    name, lineage, release = case.contact.node.name, descent.now, case.release
+    if lineage.upstream_defining(name):
+        is_called = lineage.is_called_by_upstream(name, case.scene.patches_out)
+        return is_called or _is_called_by_plugin(case)
+    if any(layer.may_define(name) for layer in lineage.layers if layer not in lineage.ours):
+        return True
+    if lineage.is_called_by_ancestors(name, case.scene.patches_out) or is_asked_for(release, name):
+        return True
+    # Where another class keeps a method of this name, the calls that remain are for that one.
+    return is_used_from_outside(release, name) and not defines_attribute(release, name)
+
+
+def _is_called_by_plugin(case: Case[OverrideContact]) -> bool:
+    """A method that upstream still has is its API, whoever calls it."""
+    return case.scene.hierarchy.spells(case.contact.node.name, r"^[^#]*(?<!super\(\))\.{}")
+
+
+def _was_called(case: Case[OverrideContact], descent: Descent) -> bool:
+    name, before = case.contact.node.name, descent.before
+    is_overridden = before.upstream_defining(name) and any(
+        name in own.methods for own in before.ours
+    )
+    return bool(is_overridden) and before.is_called_by_upstream(name, case.base_scene.patches_out)
+
+
+def _only_hands_on(function: DefNode) -> bool:
+    """``return super().name(a, b=b)``: nothing is lost with it."""
+    match statements_of(function):
+        case [ast.Return(ast.Call() as call) | ast.Expr(ast.Call() as call)]:
+            values = [*call.args, *(keyword.value for keyword in call.keywords)]
+            is_plain = all(isinstance(value, ast.Name | ast.Starred) for value in values)
+            is_super = last_name(getattr(call.func, "value", None)) == "super"
+            return is_plain and is_super and last_name(call) == function.name
+    return False
+
+
+def _loss(case: Case[OverrideContact], descent: Descent, hook: Target) -> Absence:
+    if symbol(case.release, hook).is_gone:
+        return absence(case, hook)
+    if descent.now.upstream_defining(hook.name):
+        why = f"no code that runs for {descent.now.cls.home.name} calls {hook.name} any more"
+        return Absence(why, None, case.change(hook, "is no longer called"))
+    nearest = descent.now.theirs[0].home
+    why = f"{nearest} no longer inherits {hook.name}"
+    return Absence(why, None, case.change(nearest, f"no longer inherits `{hook.name}`"))
+
+
+def _is_ported(descent: Descent, name: str, successor: str | None) -> bool:
+    """Whether the class serves both releases: it has the new hook too, or calls the old from it."""
+    for layer in descent.now.ours:
+        for other in layer.members:
+            if descent.now.upstream_defining(other) and not descent.before.upstream_defining(other):
+                is_linked = name in layer.mentions(other) or other in layer.mentions(name)
+                if is_linked or (successor or "").endswith(f".{other}"):
+                    return True
+    return False

@@ -1,0 +1,177 @@
+"""A class or an object of the plugin's, put where vLLM has its own, cannot take a new call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from vllm_compat._contacts.contact import ContactKind, PatchContact
+from vllm_compat._contacts.evaluator.values import Instance, atoms_of
+from vllm_compat._contacts.hierarchy import Holding
+from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer
+from vllm_compat._contacts.scene import Scene
+from vllm_compat._contacts.subclasses import SubclassContact
+from vllm_compat._declare.target import Target
+from vllm_compat._resolve import foreign
+from vllm_compat._rules._case import Case, rule
+from vllm_compat._rules._finding import Change, Finding, Verdict
+from vllm_compat._upstream.call_texts import calls_named
+from vllm_compat._upstream.callers import calls_within
+from vllm_compat._upstream.members import calls_on_attribute
+from vllm_compat._upstream.signatures import (
+    CallShape,
+    applied,
+    implicit_arguments,
+    refusal,
+    signature_of,
+)
+from vllm_compat._upstream.symbols import on_its_class
+
+
+class _Refusal(NamedTuple):
+    """The first two fields are the same on every release."""
+
+    method: str
+    #: Empty if it lacks the method.
+    complaint: str
+    place: str
+
+
+def _complaint(ours: Lineage, name: str, shape: CallShape) -> str | None:
+    """Empty if it lacks the method, and None if it takes the call or is judged as an override."""
+    if ours.upstream_defining(name) or ours.defining("__getattr__"):
+        return None
+    for layer in ours.layers:
+        if isinstance(layer, PluginLayer) and name in layer.methods:
+            node = layer.methods[name]
+            takes = applied(signature_of(node.args), CallShape(implicit_arguments(node)))
+            return None if layer.members[name].kind == "property" else refusal(takes, shape)
+        if layer.may_define(name):
+            return None
+    return None if any(own.may_set(name) for own in ours.ours) else ""
+
+
+def _worded(case: Case[Any], ours: Layer, why: _Refusal, change: Change, **more: Any) -> Finding:
+    name = f"{ours.home.name}.{why.method}"
+    if why.complaint:
+        detail = f"{name} cannot take the call at {why.place}: {why.complaint}"
+        step = f"Give {name} upstream's parameters."
+        return case.finding(Verdict.SIGNATURE, detail, step, change=change, order=2, **more)
+    detail = f"{ours.home.name} lacks {why.method}, which vLLM now calls at {why.place}"
+    return case.finding(Verdict.MISSING, detail, f"Add {name}.", change=change, order=2, **more)
+
+
+# Through a patch
+
+
+@rule(PatchContact)
+def judge_patch(case: Case[PatchContact]) -> Iterator[Finding]:
+    before = case.before
+    if case.base is case.release or before is None or not before.reach.may_run:
+        return
+    now, earlier = _stand_in(case.scene, case.contact), _stand_in(case.base_scene, before)
+    if now is None or earlier is None:
+        return
+    ours, theirs = now
+    for name in sorted({name for layer in theirs.theirs for name in layer.members}):
+        if foreign.is_dunder(name) or ours.upstream_defining(name):
+            continue
+        # The rule `signature` judges the methods that a class has.
+        if ours.defining(name) and any(option.is_class for option in case.contact.replacements):
+            continue
+        if earlier[1].defining(name) and _calls_are_alike(case, name):
+            continue
+        refusals = list(_refused_calls(case.scene, *now, name))
+        known = (
+            {why[:2] for why in _refused_calls(case.base_scene, *earlier, name)} if refusals else ()
+        )
+        for why in refusals:
+            if why[:2] not in known:
+                method = theirs.upstream_defining(name)[-1].target(name)
+                change = (
+                    case.change_of_parameters(method)
+                    if why.complaint
+                    else case.change(method, "is now called")
+                )
+                yield _worded(case, ours.cls, why, change)
+                break
+
+
+def _stand_in(scene: Scene, patch: PatchContact) -> tuple[Lineage, Lineage] | None:
+    """The plugin's class and vLLM's, where a patch sets a class or a shared object."""
+    hierarchy, target, ours = scene.hierarchy, patch.target, None
+    if len(patch.replacements) != 1:
+        return None
+    [replacement] = patch.replacements
+    if replacement.is_class and replacement.home:
+        ours = hierarchy.plugin_class(replacement.home)
+    elif not replacement.is_known and len(target.path) == 1:
+        ours = _class_of_object(scene, patch)
+        target = on_its_class(scene.release, Target(target.module, (*target.path, "any"))).owner
+    if not isinstance(ours, PluginLayer):
+        return None
+    return hierarchy.lineage(ours), hierarchy.lineage(hierarchy.layer_at(target))
+
+
+def _class_of_object(scene: Scene, patch: PatchContact) -> Layer | None:
+    for site in scene.survey.sites:
+        if (site.place, site.name) == (patch.place, patch.name):
+            match list(atoms_of(site.value)):
+                case [Instance(cls)] if cls:
+                    return scene.hierarchy.layer(cls)
+    return None
+
+
+def _calls_are_alike(case: Case[PatchContact], name: str) -> bool:
+    calls = calls_named(case.release, name, True)
+    return not calls or calls <= calls_named(case.base, name, True)
+
+
+def _refused_calls(scene: Scene, ours: Lineage, theirs: Lineage, name: str) -> Iterator[_Refusal]:
+    texts = calls_named(scene.release, name, True) if theirs.defining(name) else ()
+    modules = {text.module for text in texts if _complaint(ours, name, text.shape) is not None}
+    method = theirs.cls.target(name)
+    for call in calls_within(scene.release, method, tuple(sorted(modules))) if modules else ():
+        complaint = _complaint(ours, name, call.shape)
+        is_inside = call.receiver in ("self", "super") or theirs.layer_at(call.caller.owner)
+        if complaint is None or is_inside or not call.is_certain:
+            continue
+        if not scene.replaces(call.caller):
+            yield _Refusal(name, complaint, call.place)
+
+
+# Through an attribute of a subclass
+
+
+@rule(SubclassContact)
+def judge_attributes(case: Case[SubclassContact]) -> Iterator[Finding]:
+    descent = case.contact.descent
+    if descent.is_unchanged:
+        return
+    earlier = {h.place: h for h in case.base_scene.hierarchy.holdings(descent.before.ours[0])}
+    for holding in case.scene.hierarchy.holdings(descent.now.ours[0]):
+        if holding.place not in earlier:
+            continue
+        refusals = _refused_by_held(case.scene, descent.now, holding)
+        before = earlier[holding.place]
+        known = _refused_by_held(case.base_scene, descent.before, before) if refusals else {}
+        for key, (why, caller) in refusals.items():
+            if key not in known:
+                change = case.change(caller, f"now calls `{holding.attribute}.{why.method}`")
+                where = {"place": holding.place, "through": ContactKind.OVERRIDE}
+                yield _worded(case, holding.held, why, change, **where)
+
+
+def _refused_by_held(
+    scene: Scene, holder: Lineage, holding: Holding
+) -> dict[object, tuple[_Refusal, Target]]:
+    held = scene.hierarchy.lineage(holding.held)
+    found: dict[object, tuple[_Refusal, Target]] = {}
+    for home in dict.fromkeys(user.owner for user in holder.upstream_users(holding.attribute)):
+        for call in calls_on_attribute(scene.release, home, holding.attribute):
+            complaint = _complaint(held, call.name, call.shape)
+            caller = Target(home.module, (*home.path, call.caller))
+            if complaint is not None and holder.runs(caller, scene.patches_out):
+                why = _Refusal(call.name, complaint, call.place)
+                found.setdefault(why[:2], (why, caller))
+    return found

@@ -1,0 +1,220 @@
+"""What one of upstream's classes defines in its own body, and what its methods use of ``self``."""
+
+from __future__ import annotations
+
+import ast
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from vllm_compat._declare.target import Target
+from vllm_compat._resolve import Definition
+from vllm_compat._resolve.scopes import DefNode, dotted, last_name
+from vllm_compat._upstream.index import without_remarks
+from vllm_compat._upstream.release import Release, fact
+from vllm_compat._upstream.signatures import CallShape
+
+MemberKind = Literal["method", "staticmethod", "classmethod", "property", "value"]
+_KINDS: dict[str, MemberKind] = {
+    "staticmethod": "staticmethod",
+    "classmethod": "classmethod",
+    "property": "property",
+    "cached_property": "property",
+    "setter": "property",
+}
+_OWN = re.compile(
+    r"""(?:\bself\.|\bcls\.|super\(\)\.|self\)\.|(?:attr\(\s*self,|_buffer\()\s*["'])(\w+)"""
+)
+
+
+class Member(NamedTuple):
+    kind: MemberKind
+    is_abstract: bool = False
+    #: The names of its parameters and how many have defaults. Equal ones take the same calls.
+    parameters: str = ""
+    #: Of its text. It only serves to skip what two releases share.
+    checksum: int = 0
+
+
+class ClassBody(NamedTuple):
+    home: Target
+    bases: tuple[Target, ...]
+    members: dict[str, Member]
+    metaclass: str
+
+
+def member_of(function: DefNode, checksum: int = 0) -> Member:
+    decorators = [last_name(decorator) for decorator in function.decorator_list]
+    kind: MemberKind = "method"
+    for name in decorators:
+        kind = _KINDS.get(name, kind)
+    spec = function.args
+    names = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
+    names.append(f"{len(spec.defaults)}{'*' * bool(spec.vararg)}")
+    for arg, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True):
+        names.append(arg.arg + "=" * bool(default))
+    names.append("**" * bool(spec.kwarg))
+    return Member(kind, "abstractmethod" in decorators, ",".join(names), checksum)
+
+
+def class_named(release: Release, cls: Target) -> Definition | None:
+    """For use within a fact."""
+    found = release.code.resolve(cls).definitions
+    return found[0] if len(found) == 1 and isinstance(found[0].node, ast.ClassDef) else None
+
+
+def _statements(release: Release, cls: Definition) -> Iterator[tuple[str, ast.stmt]]:
+    assert isinstance(cls.node, ast.ClassDef)
+    for name, history in release.code.classes.scope(cls.node).names.items():
+        yield name, history.bindings[0].node
+
+
+def _methods(release: Release, cls: Target) -> Iterator[tuple[str, DefNode, str]]:
+    found = class_named(release, cls)
+    if found and found.module:
+        lines = found.module.text.split("\n")
+        for name, node in _statements(release, found):
+            if isinstance(node, DefNode):
+                yield name, node, "\n".join(lines[node.lineno - 1 : node.end_lineno])
+
+
+@fact
+def class_body(release: Release, cls: Target) -> ClassBody | None:
+    """None for what is not plainly one class whose source is at hand."""
+    found = class_named(release, cls)
+    if found is None or not isinstance(found.node, ast.ClassDef):
+        return None
+    members = {name: Member("value") for name, _ in _statements(release, found)}
+    for name, node, text in _methods(release, cls):
+        members[name] = member_of(node, zlib.crc32(text.encode(errors="replace")))
+    bases = tuple(base.target for base in release.code.classes.bases(found))
+    return ClassBody(found.target, bases, members, metaclass_of(found.node))
+
+
+def metaclass_of(cls: ast.ClassDef) -> str:
+    return next((last_name(k.value) for k in cls.keywords if k.arg == "metaclass"), "")
+
+
+@fact
+def mentions(release: Release, cls: Target) -> dict[str, tuple[str, ...]]:
+    """For each method, the names that it takes from ``self``, ``cls`` or ``super()``."""
+    found = {}
+    for name, _, text in _methods(release, cls):
+        found[name] = tuple(sorted(set(_OWN.findall(without_remarks(text)))))
+    return found
+
+
+class AttributeUse(NamedTuple):
+    """What one method does with the attributes of ``self``."""
+
+    sets: frozenset[str]
+    #: Those that it sets whichever way it goes.
+    always_sets: frozenset[str]
+    #: Those that it reads before it has set or tested for them, each with its line.
+    needs: dict[str, int]
+
+
+@fact
+def attribute_use(release: Release, method: Target) -> AttributeUse:
+    nodes = [definition.node for definition in release.code.resolve(method).definitions]
+    if nodes and isinstance(nodes[0], DefNode):
+        return attribute_use_of(nodes[0])
+    return AttributeUse(frozenset(), frozenset(), {})
+
+
+def attribute_use_of(function: DefNode) -> AttributeUse:
+    sets: dict[str, int] = {}
+    reads: dict[str, int] = {}
+    tested = set()
+    for node in ast.walk(function):
+        match node:
+            case ast.AugAssign(ast.Attribute(ast.Name("self"), name)):
+                reads[name] = min(node.lineno, reads.get(name, node.lineno))
+            case ast.Attribute(ast.Name("self"), name, context):
+                first = sets if isinstance(context, ast.Store) else reads
+                first[name] = min(node.lineno, first.get(name, node.lineno))
+            case ast.Call(ast.Name("hasattr" | "getattr"), [_, ast.Constant(name), *_]):
+                tested.add(name)
+            case ast.Call(
+                ast.Attribute(_, "register_buffer" | "register_parameter" | "add_module"),
+                [ast.Constant(str(name)), *_],
+            ):
+                sets.setdefault(name, node.lineno)
+    needs = {}
+    for name, line in reads.items():
+        if name not in tested and line <= sets.get(name, line):
+            needs[name] = line
+    return AttributeUse(frozenset(sets), frozenset(_always_set(function.body)), needs)
+
+
+def _always_set(body: Sequence[ast.stmt]) -> set[str]:
+    found = set()
+    for node in body:
+        if isinstance(node, ast.If):
+            found |= _always_set(node.body) & _always_set(node.orelse)
+        elif isinstance(node, ast.With):
+            found |= _always_set(node.body)
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                if dotted(target)[:-1] == ["self"]:
+                    found.add(last_name(target))
+    return found
+
+
+@fact
+def is_used_from_outside(release: Release, name: str, *classes: str) -> bool:
+    """Whether vLLM takes this name from any object but ``self``, or has it in a string.
+
+    With the names of classes, only the modules that have one of them count.
+    """
+    pattern = r"""^[^#]*((?<!\bself)(?<!\bcls)(?<!super\(\))\.{}(?!`)|["']{}["'])"""
+    for module in release.code.search("vllm", name, pattern):
+        if not classes or any(cls in module.text for cls in classes):
+            return True
+    return False
+
+
+@fact
+def is_asked_for(release: Release, name: str) -> bool:
+    """Whether vLLM has this name in a string, as for ``getattr`` or a remote call."""
+    return bool(release.code.search("vllm", name, r"""^[^#]*["']{}["']"""))
+
+
+@fact
+def is_used_by_functions(release: Release, cls: Target, name: str) -> bool:
+    """vLLM's custom ops are plain functions beside a layer's class, which call it ``self``."""
+    found = class_named(release, cls)
+    if not (found and found.module and found.module.tree):
+        return False
+    lines = found.module.text.split("\n")
+    for node in found.module.tree.body:
+        if isinstance(node, DefNode):
+            text = "\n".join(lines[node.lineno - 1 : node.end_lineno])
+            if name in _OWN.findall(text):
+                return True
+    return False
+
+
+class HeldCall(NamedTuple):
+    """``self.attribute.name(...)``"""
+
+    caller: str
+    name: str
+    shape: CallShape
+    place: str
+
+
+@fact
+def calls_on_attribute(release: Release, cls: Target, attribute: str) -> tuple[HeldCall, ...]:
+    """Not those of a method that asks what kind of object it holds."""
+    asks = re.compile(rf"(isinstance|hasattr|getattr)\(\s*self\.{attribute}\b")
+    found, owner = [], class_named(release, cls)
+    for caller, function, text in _methods(release, cls):
+        if f"self.{attribute}." not in text or asks.search(text) or not (owner and owner.module):
+            continue
+        for node in ast.walk(function):
+            if isinstance(node, ast.Call) and dotted(node.func)[:-1] == ["self", attribute]:
+                place = f"{owner.module.file}:{node.lineno}"
+                found.append(HeldCall(caller, last_name(node), CallShape.of(node), place))
+    return tuple(found)
