@@ -25,7 +25,7 @@ def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
     if found.how is How.READ_ONLY:
         detail, step = "assigning it raises AttributeError", "Set what upstream computes it from."
     else:
-        detail, step = found.detail or "it is used as before", "Use it as upstream now does."
+        detail, step = found.detail, "Use it as upstream now does."
     change = case.change(case.target, found.change)
     yield case.finding(Verdict.SIGNATURE, detail, step, change=change, order=4)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from inspect import Parameter
 
+from vllm_compat._contacts.contact import Part
 from vllm_compat._contacts.typed.collect import TypedCall
 from vllm_compat._contacts.typed.differences import How
 from vllm_compat._declare.target import Target
@@ -26,21 +28,33 @@ def judge(case: Case[TypedCall]) -> Iterator[Finding]:
     found = case.contact.difference
     old = _called(case.base, found.symbol)
     now = _called(case.release, found.now or found.symbol)
-    patched = {case.scene.attribute(each) for each in (now, found.now or now)}
-    if not found.is_saved and not patched.isdisjoint(case.scene.patches):
+    if not found.is_saved and any(_is_taken_over(case, each) for each in {now, found.now or now}):
         return
     change = case.change(old, found.change, now=now)
     if not found.change:
         change = replace(
             change, what="is called in a way that does not fit", is_new=False, old=None
         )
-    detail = found.detail or "the result is used as before"
+    detail = found.detail
     if found.how is How.UNBOUND:
         detail += ", and so raises TypeError"
     step = _STEPS[found.how]
     yield case.finding(
         Verdict.SIGNATURE, detail, step, change=change, on_base=found.on_base, order=4
     )
+
+
+def _is_taken_over(case: Case[TypedCall], target: Target) -> bool:
+    """Whether the call goes to a patch of the plugin's that does more than hand it on."""
+    for patch in case.scene.patches.get(case.scene.attribute(target), ()):
+        if not patch.parts or not all(map(_hands_on, patch.parts)):
+            return True
+    return False
+
+
+def _hands_on(part: Part) -> bool:
+    kinds = {parameter.kind for parameter in part.signatures[0].parameters.values()}
+    return part.builds_on_original and kinds >= {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}
 
 
 def _called(release: Release, target: Target) -> Target:

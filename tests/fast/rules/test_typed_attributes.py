@@ -254,7 +254,10 @@ CASES = [
         holding("Item"),
         using("for item in c.items:  # here", "    print(item.name)", "print(c.items)"),
         "signature",
-        finding={"change": "vllm.m:C.items is now `Item`, and was `list[Item]`"},
+        finding={
+            "change": "vllm.m:C.items is now `Item`, and was `list[Item]`",
+            "detail": "the code iterates over it",
+        },
     ),
     Upgrade(
         "it is handled in either shape",

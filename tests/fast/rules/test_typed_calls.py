@@ -181,7 +181,10 @@ CASES = [
         returning("tuple[int, int, int]"),
         using("a, b = c.run()  # here", "first = c.run()[0]", "a, *rest = c.run()"),
         "signature",
-        finding={"change": "vllm.m:C.run now returns 3 values, and returned 2"},
+        finding={
+            "change": "vllm.m:C.run now returns 3 values, and returned 2",
+            "detail": "the code unpacks it",
+        },
     ),
     Upgrade(
         "it grows without an annotation",
@@ -197,7 +200,7 @@ CASES = [
         returning("tuple[torch.Tensor, int]"),
         using("out = c.run()  # here", "return out.shape"),
         "signature",
-        finding={"detail": "line 5 uses it as before"},
+        finding={"detail": "line 5 uses its `shape`"},
     ),
     Upgrade(
         "a pair becomes a tensor",
@@ -253,6 +256,24 @@ CASES = [
         "from vllm.m import C\ndef new(self, a, b=0):\n    if a:\n        self.run(a - 1)",
         "body",
         target="vllm.m:C.run",
+    ),
+    Upgrade(
+        "nor a patch that only hands it on",
+        NARROW,
+        WIDER,
+        "from vllm.m import C\n"
+        "kept = C.run\n"
+        "def again(c: C):\n    c.run(1)  # here\n"
+        "def new(self, *args, **kwargs):\n    again(self)\n    return kept(self, *args, **kwargs)",
+        "signature",
+        target="vllm.m:C.run",
+    ),
+    Upgrade(
+        "the layer may be the plugin's own",
+        LAYER.format("a"),
+        LAYER.format("a, b"),
+        using("c(1)", top="class Own(C):\n    def forward(self, a, b=0): ..."),
+        "ok",
     ),
     Upgrade(
         "a saved original does not",

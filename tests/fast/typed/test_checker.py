@@ -80,7 +80,7 @@ def test_each_complaint_has_its_fault_and_its_span(start):
     checker, path = start("".join(f"{head.format(n)}{row[0]}\n" for n, row in enumerate(FAULTS)))
     lines = path.read_bytes().split(b"\n")
     found = set()
-    for fault, begin, end, _ in checker.complaints(path):
+    for fault, begin, end, *_ in checker.complaints(path):
         line = lines[begin.line - 1]
         found.add((line.decode().strip(), line[begin.column : end.column].decode(), fault))
     assert found == {row for row in FAULTS if row[2]}

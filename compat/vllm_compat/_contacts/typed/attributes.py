@@ -24,7 +24,8 @@ def compare_attribute(pair: Pair, node: ast.Attribute, *, is_store: bool) -> Dif
     before = pair.base.upstream(draft, node)
     if before and _is_only_declared_more_widely(pair, node, before):
         return None
-    if origin := changed_origin(pair, node.value):
+    use = f"uses its `{node.attr}`"
+    if origin := changed_origin(pair, node.value, use):
         return origin
     if before is None or len(before.target.path) < 2 or pair.target.spots(draft, node):
         return None
@@ -32,8 +33,8 @@ def compare_attribute(pair: Pair, node: ast.Attribute, *, is_store: bool) -> Dif
     if _may_be_set_by_name(text, node.attr):
         return None
     # If its old class still has it, the receiver may be of another class now.
-    origin = changed_origin(pair, node.value, classes_count=True) if before.head in text else None
-    if origin:
+    is_kept = before.head in text
+    if is_kept and (origin := changed_origin(pair, node.value, use, classes_count=True)):
         return at(node, origin.how, origin.symbol, origin.change, f"it has no `{node.attr}`")
     return at(node, How.UNREAD if is_store else How.GONE, before.target, "is gone")
 

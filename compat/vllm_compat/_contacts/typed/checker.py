@@ -51,11 +51,20 @@ class Fault(enum.Enum):
     USE = enum.auto()
 
 
-_USES = """
-    index-out-of-bounds invalid-assignment invalid-await invalid-base invalid-context-manager
-    not-callable not-iterable not-subscriptable unsupported-operator unused-coroutine
-    redundant-condition
-"""
+#: What the code does with the value, for each complaint of that kind.
+_USES = {
+    "index-out-of-bounds": "indexes it past its end",
+    "invalid-assignment": "assigns to it",
+    "invalid-await": "awaits it",
+    "invalid-base": "subclasses it",
+    "invalid-context-manager": "uses it in a `with`",
+    "not-callable": "calls it",
+    "not-iterable": "iterates over it",
+    "not-subscriptable": "indexes it",
+    "redundant-condition": "tests its truth",
+    "unsupported-operator": "computes with it",
+    "unused-coroutine": "does not await it",
+}
 _FAULTS = {
     "missing-attribute": Fault.NO_ATTRIBUTE,
     "missing-union-attribute": Fault.NO_ATTRIBUTE,
@@ -66,7 +75,7 @@ _FAULTS = {
     "too-many-positional-arguments": Fault.TOO_MANY,
     "unknown-argument": Fault.TOO_MANY,
     "invalid-argument-type": Fault.ARGUMENT_TYPE,
-    **dict.fromkeys(_USES.split(), Fault.USE),
+    **dict.fromkeys(_USES, Fault.USE),
 }
 
 
@@ -76,6 +85,8 @@ class Complaint(NamedTuple):
     end: Point
     #: The type of an argument that does not fit.
     found: Type
+    #: As in "line 3 calls it".
+    use: str
 
 
 class Spot(NamedTuple):
@@ -134,7 +145,8 @@ class Checker:
             fault = Fault.READ_ONLY if "read-only" in message else _FAULTS[code]
             given = _FOUND.search(message)
             start, end = _point(item["range"]["start"]), _point(item["range"]["end"])
-            found.append(Complaint(fault, start, end, read_type(given[1]) if given else UNKNOWN))
+            value = read_type(given[1]) if given else UNKNOWN
+            found.append(Complaint(fault, start, end, value, _USES.get(code, "uses it")))
         return found
 
     def definitions(self, path: Path, at: Point, *, of_type: bool = False) -> list[Spot]:

@@ -60,7 +60,7 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
         yield difference
         for argument, value in doubted.items() if difference is None else ():
             if len(value.present) == len(value.members):
-                yield changed_origin(pair, argument)
+                yield changed_origin(pair, argument, f"passes it to `{last_name(call)}`")
     for statement in draft.unpackings:
         yield changed_length(pair, statement)
 
@@ -83,8 +83,10 @@ def _follow(pair: Pair, complaint: Complaint, doubts: Doubts) -> Iterator[Differ
         if fault is Fault.ARGUMENT_TYPE:
             doubted[argument] = complaint.found
     else:
+        is_unpacked = isinstance(node, ast.Tuple) and isinstance(node.ctx, ast.Store)
+        use = "unpacks it" if is_unpacked else complaint.use
         for value in _values_used(path):
-            yield changed_origin(pair, value)
+            yield changed_origin(pair, value, use)
 
 
 def _as_argument(path: list[ast.AST]) -> tuple[ast.Call, ast.expr] | None:
@@ -112,20 +114,20 @@ def _values_used(path: list[ast.AST]) -> list[ast.expr]:
 def _with_context(pair: Pair, difference: Difference) -> Difference:
     """What it takes to tell whether the plugin's own classes and patches make it good."""
     node = pair.draft.nodes_around(difference.start, difference.end)[-1]
-    if isinstance(node, ast.Call):
-        node = node.func
-        if last_name(node) != difference.symbol.name:
-            is_saved = pair.base.type_of(pair.draft, node).is_only(FUNCTION)
-            difference = difference._replace(is_saved=is_saved)
-    return difference._replace(receiver=_receiver(pair, node))
+    if isinstance(node, ast.Call) and last_name(node) != difference.symbol.name:
+        called = pair.base.type_of(pair.draft, node.func)
+        return difference._replace(is_saved=called.is_only(FUNCTION), receiver=_class_of(called))
+    named = node.func if isinstance(node, ast.Call) else node
+    if not isinstance(named, ast.Attribute) or is_super(named.value) or is_self(named.value):
+        return difference
+    return difference._replace(receiver=_class_of(pair.base.type_of(pair.draft, named.value)))
 
 
-def _receiver(pair: Pair, node: ast.AST) -> str:
-    if not isinstance(node, ast.Attribute) or is_super(node.value) or is_self(node.value):
-        return ""
-    for member in pair.base.type_of(pair.draft, node.value).present:
-        if member.name != CLASS:
+def _class_of(declared: Type) -> str:
+    """Of an instance, or of ``type[C]``. Empty where no subclass can stand in."""
+    for member in declared.present:
+        if member.name not in (CLASS, FUNCTION):
             return member.name
         for held in filter(None, member.arguments):
-            return held.present[0].name if held.present else ""
+            return _class_of(held)
     return ""

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from keyword import iskeyword
 from pathlib import Path
 
 from vllm_compat._contacts.typed.checker import without_directives
@@ -181,7 +182,9 @@ def _attributes_named_by(call: ast.Call) -> list[str]:
     function = last_name(call.func)
     if function in _BY_NAME and len(call.args) > 1:
         name = getattr(call.args[1], "value", None)
-        return [name] if isinstance(name, str) and name.isidentifier() else []
+        return (
+            [name] if isinstance(name, str) and name.isidentifier() and not iskeyword(name) else []
+        )
     if function == "replace" and len(call.args) == 1:
         return [keyword.arg for keyword in call.keywords if keyword.arg]
     return []

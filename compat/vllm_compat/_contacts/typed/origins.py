@@ -13,12 +13,13 @@ from vllm_compat._contacts.typed.sides import Pair, Upstream
 from vllm_compat._resolve.scopes import DefNode, last_name
 
 _MAX_STEPS = 30
+_UNPACKS = "unpacks it"
 
 
 def changed_origin(
-    pair: Pair, value: ast.expr, *, classes_count: bool = False
+    pair: Pair, value: ast.expr, use: str, *, classes_count: bool = False
 ) -> Difference | None:
-    """For a value that the target's type does not let the plugin use as it does.
+    """For a value whose type on the target does not allow its `use`, such as "calls it".
 
     With `classes_count`, one class of vLLM in place of another is a change too.
     """
@@ -26,11 +27,9 @@ def changed_origin(
         if pair.is_as_before(now.module, now.head):
             continue
         difference = _retyping(pair, node, classes_count)
-        if difference is None:
-            continue
-        if node.lineno == value.lineno:
-            return difference
-        return difference._replace(detail=f"line {value.lineno} uses it as before")
+        if difference:
+            user = "the code" if node.lineno == value.lineno else f"line {value.lineno}"
+            return difference._replace(detail=f"{user} {use}")
     return None
 
 
@@ -119,12 +118,14 @@ def changed_length(pair: Pair, statement: ast.Assign) -> Difference | None:
         return None
     lengths = _returned_lengths(now.function())
     if not lengths or len(names) in lengths:
-        single = pair.target.type_of(pair.draft, call).is_only("Tensor")
-        return _retyping(pair, call, classes_count=False) if single else None
+        # The checker lets a tensor be unpacked, as Python does: along its first dimension.
+        is_tensor = pair.target.type_of(pair.draft, call).is_only("Tensor")
+        return changed_origin(pair, call, _UNPACKS) if is_tensor else None
     before = pair.base.upstream(pair.draft, call.func)
     if before is None or len(names) not in _returned_lengths(before.function()):
         return None
-    return at(call, How.RETURNS, before.target, _length_change(len(names), min(lengths)))
+    change = _length_change(len(names), min(lengths))
+    return at(call, How.RETURNS, before.target, change, f"the code {_UNPACKS}")
 
 
 def _returned_lengths(function: DefNode | None) -> set[int]:

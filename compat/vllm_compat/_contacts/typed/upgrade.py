@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -65,8 +66,12 @@ def compare_plugin(
     return Upgrade({path: compared.differences for path, compared in known.items()}, gaps)
 
 
+def _root(release: Release) -> Path:
+    return (release.vllm or release.source).root
+
+
 def _config_source(release: Release) -> str:
-    package = find_in([release.source.root], VLLM)
+    package = find_in([_root(release)], VLLM)
     config = package and package.child("config")
     return config.text if config else ""
 
@@ -132,7 +137,7 @@ def _compare(
             if file.path in checked:
                 draft.prepare_questions()
             workspace.add(draft)
-        sides = Side(workspace, base.source.root), Side(workspace, release.source.root)
+        sides = Side(workspace, _root(base)), Side(workspace, _root(release))
         for draft in workspace.drafts.values():
             path = draft.file.path
             if path not in checked:
