@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 from typing import NamedTuple
 
 from vllm_compat._errors import CompatError
 from vllm_compat._fetch import Source, add_source_options, infer_base, open_sources
 from vllm_compat._fetch.source import parse_version
-from vllm_compat._report.escaping import plain
 from vllm_compat._upstream.release import Release, Shelf
 from vllm_compat._upstream.releases import vllm_release
 
@@ -43,9 +41,12 @@ def open_upgrade(
 ) -> Upgrade:
     """With no release wanted, that is the base if it was given, and else the newest."""
     base, reason = (args.base, "") if args.base else infer_base(plugin)
-    if reason:  # Before the fetch, so that a wrong guess explains its own error.
-        print(plain(reason), file=sys.stderr)
-    sources = open_sources([base, *(wanted or [args.base or "latest"])], args)
+    try:
+        sources = open_sources([base, *(wanted or [args.base or "latest"])], args)
+    except CompatError as error:
+        if not reason:
+            raise
+        raise CompatError(f"{reason} {error}") from error  # A wrong guess explains its own error.
     by_label: dict[str, Release] = {}
     for source in sources:
         by_label.setdefault(source.label, vllm_release(shelf, source))

@@ -8,12 +8,19 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from vllm_compat._declare.target import Target
+from vllm_compat._resolve import Module
+from vllm_compat._resolve.scopes import DefNode, last_name
 from vllm_compat._upstream.index import SourceIndex
 from vllm_compat._upstream.release import Release, fact
+from vllm_compat._upstream.signatures import signature_of
+from vllm_compat._upstream.symbols import symbol
 
 _DEFINES = r"^\s*(async\s+def|def|class)\s+{}|^{}\s*[:=]"
 #: A name that more modules than this define says nothing about where one of them went.
 _MAX_NAMESAKES = 25
+#: How much more alike than any other candidate a certain successor's code has to be.
+_MARGIN = 0.1
+_STUB_WORDS = {"def", "class", "self", "pass", "return", "None", "raise", "NotImplementedError"}
 
 
 @fact
@@ -23,6 +30,105 @@ def moved_to(release: Release, target: Target, base: Release | None) -> Target |
     With a `base` that has it, bodies are compared, and what was already there is ruled out.
     """
     return _find_move(release.code, target, base.code if base else None)
+
+
+@fact
+def certain_move(release: Release, target: Target, base: Release) -> Target | None:
+    """The same, only where the evidence leaves no doubt. Code can be rewritten to use it."""
+    new = moved_to(release, target, base)
+    if new is None or release.code.resolve(new).exists is False:
+        return None
+    if not _is_certain(release.code, target, base.code, new):
+        return None
+    # A package that handed out the old name usually hands out the new one.
+    beside = Target(target.module, new.path)
+    is_beside = len(new.path) == 1 and symbol(release, beside).homes == symbol(release, new).homes
+    return beside if is_beside else new
+
+
+def _is_certain(code: SourceIndex, target: Target, base: SourceIndex, new: Target) -> bool:
+    before, after = base.resolve(target).definitions, code.resolve(new).definitions
+    if not before or not after:
+        return False
+    home = before[0].target
+    if before[0].is_module or after[0].is_module:
+        return _is_same_module(before[0].module, after[0].module)
+    if new in (home, _forwarded_to(base, home)):
+        return True
+    if type(before[0].node).__name__ != type(after[0].node).__name__ and home.name != new.name:
+        return False
+    likeness = _likeness(_tokens(base, target), _tokens(code, new))
+    for other in _scores(code, target, base, new.owner):
+        # One that kept the name has no rival among those that did not.
+        is_rival = new.name != target.name or other.name == target.name
+        is_close = _likeness(_tokens(base, target), _tokens(code, other)) > likeness - _MARGIN
+        if is_rival and is_close and code.resolve(other).definitions != after:
+            return False
+    if new.name == target.name:
+        return likeness >= 0.5 or _users_followed(code, target, base, new)
+    words = set(_tokens(base, target)) - _STUB_WORDS
+    is_telling = len(words) >= 3 or SequenceMatcher(None, target.name, new.name).ratio() >= 0.6
+    return (likeness >= 0.9 and is_telling) or _users_followed(code, target, base, new)
+
+
+def _is_same_module(old: Module | None, new: Module | None) -> bool:
+    """Whether it kept most of what it defined."""
+    if old is None or new is None:
+        return False
+    own = {node.name for node in getattr(old.tree, "body", ()) if hasattr(node, "name")}
+    lost = own - set(new.scope.names if new.scope else ())
+    return 2 * len(lost) <= len(own)
+
+
+def _users_followed(code: SourceIndex, target: Target, base: SourceIndex, new: Target) -> bool:
+    """Whether most of upstream's code that used the old name now uses the new one."""
+    if new.name == target.name:
+        old_word, new_word = f"{target.module} import", f"{new.module} import"
+    else:
+        old_word, new_word = target.name, new.name
+    was, now = (re.compile(rf"\b{re.escape(word)}\b".encode()) for word in (old_word, new_word))
+    files, votes = code.files(target.root), []
+    for module in base.search(target.root, target.name):
+        old_text, text = module.read(), files.get(module.name, b"")
+        uses = len(was.findall(old_text)) - (module.name == target.module)
+        if uses > 0 and text:
+            votes.append(len(now.findall(text)) > len(now.findall(old_text)))
+    return 2 * sum(votes) > len(votes)
+
+
+def _forwarded_to(base: SourceIndex, target: Target) -> Target | None:
+    """What a deprecated function stood for, if it did nothing but call that with its arguments."""
+    for _, module, node in base.resolve(target).definitions:
+        if module is None or not isinstance(node, DefNode) or len(target.path) > 1:
+            return None
+        *preamble, last = node.body
+        call = last.value if isinstance(last, ast.Return) else None
+        if not isinstance(call, ast.Call) or not all(map(_only_warns, preamble)):
+            return None
+        passed = [ast.unparse(each) for each in (*call.args, *call.keywords)]
+        own = signature_of(node.args).parameters.values()
+        if len(passed) != len(own):
+            return None
+        for text, each in zip(passed, own, strict=True):
+            if text.lstrip("*") not in (each.name, f"{each.name}={each.name}"):
+                return None
+        for found in base.evaluate(module, call.func, None).definitions:
+            theirs = base.arguments(found)
+            is_open = bool(node.args.vararg and node.args.kwarg)
+            if theirs and (is_open or _defaults(theirs) == _defaults(node.args)):
+                return found.target
+    return None
+
+
+def _defaults(spec: ast.arguments) -> tuple[str, list[str]]:
+    values = filter(None, [*spec.defaults, *spec.kw_defaults])
+    return str(signature_of(spec)), [ast.unparse(value) for value in values]
+
+
+def _only_warns(node: ast.stmt) -> bool:
+    if not isinstance(node, ast.Expr):
+        return isinstance(node, ast.Import | ast.ImportFrom)
+    return isinstance(node.value, ast.Constant) or last_name(node.value).startswith("warn")
 
 
 def _find_move(code: SourceIndex, target: Target, base: SourceIndex | None) -> Target | None:
@@ -50,10 +156,23 @@ def _best(
     before = base.resolve(target).definitions if base else ()
     if before and before[0].is_module:
         return None
-    old = _tokens(base, target) if base else []
     home = before[0].target if before else target
     if home != target and code.resolve(home).is_defined:
         return home  # It was only a re-export that went.
+    successor = _forwarded_to(base, home) if base else None
+    if successor and code.resolve(successor).is_defined:
+        return successor
+    scores = _scores(code, target, base, owner)
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def _scores(
+    code: SourceIndex, target: Target, base: SourceIndex | None, owner: Target
+) -> dict[Target, float]:
+    """The plausible new names. The likeliest has the highest score."""
+    before = base.resolve(target).definitions if base else ()
+    old = _tokens(base, target) if base else []
+    home = before[0].target if before else target
     scores: dict[Target, float] = {}
     for candidate in (
         *_namesakes(code, target),
@@ -74,7 +193,7 @@ def _best(
         if plausible:
             nearness = _nearness(home.owner.dotted, candidate.owner.dotted)
             scores[candidate] = name + 2 * body + nearness
-    return max(scores, key=scores.__getitem__, default=None)
+    return scores
 
 
 def _namesakes(code: SourceIndex, target: Target) -> Iterator[Target]:

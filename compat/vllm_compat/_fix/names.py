@@ -1,0 +1,103 @@
+"""The names of a plugin's file: what binds them, and which are free."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from vllm_compat._contacts.evaluator import objects
+from vllm_compat._contacts.evaluator.frame import Frame
+from vllm_compat._contacts.evaluator.values import Ref, atoms_of
+from vllm_compat._contacts.files import PluginFile
+from vllm_compat._contacts.survey import Survey
+from vllm_compat._fix.text import Document
+from vllm_compat._resolve.scopes import DefNode, dotted
+
+ImportNode = ast.Import | ast.ImportFrom
+
+
+def statements(holder: ast.AST, *, eager: bool = False) -> Iterator[ast.stmt]:
+    """All below a node, in order. With `eager`, only those that run when it does."""
+    for block in ("body", "handlers", "cases", "orelse", "finalbody"):
+        for node in getattr(holder, block, ()):
+            if isinstance(node, ast.stmt):
+                yield node
+            is_for_types = dotted(getattr(node, "test", node))[-1:] == ["TYPE_CHECKING"]
+            if not (eager and (isinstance(node, DefNode) or is_for_types)):
+                yield from statements(node, eager=eager)
+
+
+def imports_in(holder: ast.AST, *, eager: bool = False) -> Iterator[ImportNode]:
+    return (node for node in statements(holder, eager=eager) if isinstance(node, ImportNode))
+
+
+def bound_by(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def imported_names(survey: Survey, file: PluginFile, node: ImportNode) -> dict[ast.alias, str]:
+    """The absolute dotted name of each thing that a statement imports."""
+    if isinstance(node, ast.Import):
+        return {alias: alias.name for alias in node.names}
+    origin = survey.program.absolute(file, node.module, node.level)
+    return {alias: f"{origin}.{alias.name}" for alias in node.names}
+
+
+def words_in(node: ast.AST) -> set[str]:
+    """The variables that some code mentions."""
+    return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
+
+
+def parameters_of(function: DefNode | ast.Lambda) -> list[str]:
+    spec = function.args
+    every = (*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs, spec.kwarg)
+    return [argument.arg for argument in every if argument]
+
+
+def functions_around(document: Document, node: ast.AST) -> list[DefNode]:
+    """Innermost first. A function's decorators and defaults lie outside it."""
+    found = []
+    for holder in document.holders(node):
+        if isinstance(holder, DefNode) and node in holder.body:
+            found.append(holder)
+        node = holder
+    return found
+
+
+def free_name(document: Document, wanted: str) -> str:
+    while re.search(rf"(?<![\w.]){wanted}\b", document.text):
+        wanted = f"_{wanted}"
+    return wanted
+
+
+def scope_of(survey: Survey, file: PluginFile) -> Frame:
+    return survey.program.scope_of(file.module) or survey.program.frame_outside()
+
+
+def meanings(survey: Survey, document: Document, node: ast.expr) -> set[str]:
+    """The dotted names outside the plugin that a name, or a chain of attributes, may stand for."""
+    first, *rest = dotted(node) or [""]
+    for function in functions_around(document, node):
+        if first in parameters_of(function):
+            return set()
+        found = set()
+        for statement in statements(function, eager=True):
+            for start in _bindings(survey, document, statement, first):
+                found.add(".".join([start, *rest]))
+        if found:
+            return found
+    scope = scope_of(survey, document.file)
+    atoms = atoms_of(objects.load(scope, first)) if first else ()
+    return {".".join([atom.dotted, *rest]) for atom in atoms if isinstance(atom, Ref)}
+
+
+def _bindings(survey: Survey, document: Document, node: ast.stmt, name: str) -> Iterator[str]:
+    match node:
+        case ast.Import() | ast.ImportFrom():
+            for alias, full in imported_names(survey, document.file, node).items():
+                if bound_by(alias) == name:
+                    yield name if isinstance(node, ast.Import) and not alias.asname else full
+        case ast.Assign([ast.Name(target)], ast.Call(called, [ast.Constant(str(module))])):
+            if target == name and dotted(called)[-1:] == ["import_module"]:
+                yield module

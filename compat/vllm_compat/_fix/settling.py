@@ -1,0 +1,130 @@
+"""Make edits, scan the result, and take back those that it shows to be wrong."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from vllm_compat._audit.accepted import accept_comments
+from vllm_compat._audit.scan import Scan, mark_failures
+from vllm_compat._contacts.files import Place
+from vllm_compat._fix.draft import EditedPlugin, Mend, Unusable
+from vllm_compat._fix.text import TextEdit, overlap
+from vllm_compat._rules._finding import Finding, FindingKind
+from vllm_compat._upstream.release import Release
+
+#: One edit can uncover the need for another, as when a function moved and lost a parameter.
+_MAX_ROUNDS = 5
+#: File, release, verdict and name. No line, as edits move those.
+_Fault = tuple[str, str, str, str]
+
+
+class Scanned:
+    """A plugin with its findings on two releases."""
+
+    def __init__(self, plugin: EditedPlugin, base: Release, release: Release) -> None:
+        self.plugin = plugin
+        self.scan = Scan(plugin.plugin(), base, list(dict.fromkeys([base, release])))
+        self.audit = self.scan.audit("")
+        self.findings = self.audit.findings
+        accept_comments(self.audit.plugin, self.findings)
+        mark_failures(self.audit)
+        self.faults = Counter(fault for finding in self.findings for fault in _faults(finding))
+
+
+@dataclass
+class Outcome:
+    scanned: Scanned
+    made: list[Mend] = field(default_factory=list)
+    #: Each with the reason.
+    dropped: dict[Mend, str] = field(default_factory=dict)
+    #: What needs judgement, at its place in the edited files.
+    left: list[Finding] = field(default_factory=list)
+    notes: list[tuple[Place, str]] = field(default_factory=list)
+
+
+Proposer = Callable[[Scanned], list[Mend]]
+
+
+def settle(plugin: EditedPlugin, base: Release, release: Release, propose: Proposer) -> Outcome:
+    start = Scanned(plugin, base, release)
+    first, dropped = propose(start), dict[Mend, str]()
+    #: Files in which only the first round's edits are made, as a later one went wrong.
+    closed: set[str] = set()
+    while True:
+        made: list[Mend] = []
+        current, mends = start, [mend for mend in first if mend not in dropped]
+        try:
+            for _ in range(_MAX_ROUNDS):
+                mends = _compatible(mends)
+                if not mends:
+                    break
+                made += mends
+                current = Scanned(current.plugin.with_mends(mends), base, release)
+                refused = {_key(mend) for mend in dropped}
+                mends = [m for m in propose(current) if _key(m) not in refused]
+                mends = [mend for mend in mends if mend.place.file not in closed]
+            blamed = _blamed(start, current, made)
+        except Unusable as error:
+            blamed = {mend: str(error) for mend in made if mend.place.file == error.path}
+        if not blamed:
+            return Outcome(current, made, dropped)
+        closed |= {mend.place.file for mend in blamed if mend not in first}
+        dropped |= blamed
+
+
+def _key(mend: Mend) -> tuple[str, str]:
+    return mend.place.file, mend.what
+
+
+def _compatible(mends: list[Mend]) -> list[Mend]:
+    kept = []
+    edits: dict[str, list[TextEdit]] = defaultdict(list)
+    for mend in mends:
+        if not overlap([*edits[mend.place.file], *mend.edits]):
+            edits[mend.place.file] += mend.edits
+            kept.append(mend)
+    return kept
+
+
+def _faults(finding: Finding) -> list[_Fault]:
+    """A changed body is no fault, only a reason to review."""
+    is_fault = finding.verdict.is_break or finding.kind in (FindingKind.MISFIT, FindingKind.UNREAD)
+    if not is_fault or finding.kind is FindingKind.OFF:
+        return []
+    name = ".".join(
+        finding.target.split(".")[-2:] if finding.through != "import" else [finding.target]
+    )
+    verdict = "signature" if finding.kind is FindingKind.MISFIT else finding.verdict.value
+    return [(finding.place.file, label, verdict, name) for label in finding.releases]
+
+
+def _blamed(start: Scanned, end: Scanned, made: list[Mend]) -> dict[Mend, str]:
+    """The edits that added a fault, or else those that cured none of theirs."""
+    blamed: dict[Mend, str] = {}
+    added = end.faults - start.faults
+    for finding in end.findings:
+        for _, label, _, _ in (fault for fault in _faults(finding) if fault in added):
+            why = f"on {label}, {finding.place.file} would then have this: {finding.detail}"
+            blamed |= dict.fromkeys(_suspects(finding, made), f"{why} ({finding.target})")
+    if blamed:
+        return blamed
+    for mend in made:
+        own = [fault for f in mend.findings for fault in _faults(f) if fault in start.faults]
+        if own and all(end.faults[fault] >= start.faults[fault] for fault in own):
+            blamed[mend] = "the finding would still be there"
+    return blamed
+
+
+def _suspects(finding: Finding, made: list[Mend]) -> list[Mend]:
+    """Those that name what the finding is about, in its file if possible."""
+    about = set(finding.target.split(".")[-2:]) - {"__init__"}
+    named = []
+    for mend in made:
+        targets = " ".join(each.target for each in mend.findings)
+        if about & set(re.findall(r"(\w+)(?![\w.:])", f"{mend.what} {targets}")):
+            named.append(mend)
+    nearby = [mend for mend in made if mend.place.file == finding.place.file]
+    return [mend for mend in named if mend in nearby] or named or nearby or made
