@@ -11,13 +11,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 from pathlib import Path
 from typing import Any
 
 ENV = "0.35.0"
 LIBRARIES = "wrapt, yaml, packaging.specifiers, packaging.version, importlib.metadata"
-TIMED = "import time; t = time.perf_counter()\n{}\nprint(time.perf_counter() - t)"
+TIMED = "import time; t = time.process_time()\n{}\nprint(time.process_time() - t)"
 DECLARE = 'Patch({!r}, why="A benchmark.", remove_when=exists("{}:fixed"))'
 Row = dict[str, Any]
 
@@ -39,7 +40,7 @@ def _python(*arguments: str, **env: str) -> str:
 
 
 def _race(first: tuple[str, dict[str, str]], second: tuple[str, dict[str, str]]) -> list[float]:
-    """Median milliseconds of two programs, in fresh processes that take turns."""
+    """Median CPU milliseconds of two programs, in fresh processes that take turns."""
     rounds = [
         [float(_python("-c", TIMED.format(code), **env)) * 1e3 for code, env in (first, second)]
         for _ in range(11)
@@ -70,7 +71,10 @@ def calls(folder: Path) -> list[Row]:
         raise SystemExit(f"The benchmark's own patch is {states['calls']}.")
     callee.assigned = lambda x, y: x
     wrapt.wrap_function_wrapper(callee, "proxied", lambda call, _, args, kw: call(*args, **kw))
-    timers = {name: timeit.Timer(f"m.{name}(1, 2)", globals={"m": callee}) for name in names}
+    timers = {
+        name: timeit.Timer(f"m.{name}(1, 2)", timer=time.thread_time, globals={"m": callee})
+        for name in names
+    }
     rounds = [{name: timer.timeit(100_000) for name, timer in timers.items()} for _ in range(25)]
     best = {name: min(one[name] for one in rounds) * 1e4 for name in names}
     vllm_compat.revert()
@@ -94,8 +98,7 @@ def start_up(folder: Path) -> list[Row]:
     row = _row("vLLM import and plugins", run["ours"] * 1e3, run["theirs"] * 1e3, "ms", 0.01)
     row |= {"extra_vllm_modules": extra, "met": row["met"] and not extra}
 
-    def with_edits(name: str, condition: str, target: float | None) -> Row:
-        (folder / "edit_pack.py").write_text(_edit_pack(edits, condition))
+    def with_edits(name: str, target: float | None) -> Row:
         edited = json.loads(_python(*script, str(modules), **env))
         if edited["active"] != run["active"] + len(edits):
             raise SystemExit("Some of the benchmark's own edits are not active.")
@@ -106,13 +109,10 @@ def start_up(folder: Path) -> list[Row]:
     edits = _draw_edits(stock["modules"], 50)
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(folder)]))
     env |= {"VCOMPAT_PACKS": "edit_pack", "VLLM_CACHE_ROOT": str(folder), "PYTHONPATH": path}
-    by_release = 'released(">=999")'
-    return [
-        with_edits("50 edits, first start", by_release, None),
-        with_edits("50 edits", by_release, 0.03),
-        with_edits("50 edits, unlocked source", 'source_contains(target, "fixed")', None),
-        row,
-    ]
+    (folder / "edit_pack.py").write_text(_edit_pack(edits))
+    first = with_edits("50 edits, first start", None)
+    later = sorted((with_edits("50 edits", 0.03) for _ in range(3)), key=lambda r: r["ratio"])
+    return [first, later[1], row]
 
 
 def _draw_edits(modules: list[str], count: int) -> list[tuple[str, str]]:
@@ -136,9 +136,11 @@ def _draw_edits(modules: list[str], count: int) -> list[tuple[str, str]]:
     return random.Random(0).sample(candidates, count)
 
 
-def _edit_pack(edits: list[tuple[str, str]], condition: str) -> str:
+def _edit_pack(edits: list[tuple[str, str]]) -> str:
+    """With no lock, and with conditions on source, which are the slowest."""
+    condition = "source_contains(target, 'fixed')"
     return (
-        "from vllm_compat import Patch, released, source_contains\n"
+        "from vllm_compat import Patch, source_contains\n"
         f"for n, (target, line) in enumerate({edits!r}):\n"
         f"    patch = Patch(f'edit.{{n}}', why='A benchmark.', remove_when={condition})\n"
         "    patch.edit(target, old=line, new=f'edited = True\\n{line}')\n"
@@ -163,7 +165,7 @@ def scaling(folder: Path) -> list[Row]:
         (folder / f"pack{count}.py").write_text("\n".join(lines))
         # The clock restarts after the runtime is loaded, so a fixed cost cannot flatter the ratio.
         code = (
-            "import os, vllm_compat.auto; t = time.perf_counter()\n"
+            "import os, vllm_compat.auto; t = time.process_time()\n"
             f"os.environ['VCOMPAT_PACKS'] = 'pack{count}'; vllm_compat.apply()\n"
             f"import {', '.join(modules)}\n"
             f"assert sum(r.state == 'active' for r in vllm_compat.status()) == {count}"

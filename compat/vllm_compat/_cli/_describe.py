@@ -13,8 +13,9 @@ from vllm_compat._declare.versions import VLLM, release_of
 from vllm_compat._errors import DeclarationError
 from vllm_compat._resolve.diffs import ParsedDiff, read_diff
 from vllm_compat._resolve.edits import module_of
+from vllm_compat._select.environment import OVERRIDE, Environment, is_tracked
 from vllm_compat._select.installation import InstalledVersion, installed, package_folder
-from vllm_compat._select.selection import OVERRIDE, Environment, Selection, is_tracked
+from vllm_compat._select.selection import Selection
 
 
 def add_release_option(parser: argparse._ActionsContainer) -> None:

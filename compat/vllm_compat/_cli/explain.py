@@ -12,7 +12,8 @@ from vllm_compat._declare.patch import Variant
 from vllm_compat._declare.sources import Diff, SourceChange
 from vllm_compat._declare.target import Target
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._select.selection import Environment, Selection, select
+from vllm_compat._select.environment import Environment
+from vllm_compat._select.selection import Selection, select
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,8 @@ from vllm_compat._cli._child import run_job
 from vllm_compat._cli._describe import about_vllm
 from vllm_compat._cli._shared import add_pack_option, packs_of, print_json, print_table
 from vllm_compat._errors import CompatError, shown
-from vllm_compat._select.selection import STOOD_DOWN, Environment, Selection, select
+from vllm_compat._select.environment import Environment
+from vllm_compat._select.selection import STOOD_DOWN, Selection, select
 
 LABELS = {
     "needed": "needed and working",

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from vllm_compat import _settings
 from vllm_compat._declare.gates import is_importing
-from vllm_compat._declare.sources import SourceChange
+from vllm_compat._declare.sources import Diff, SourceChange
 from vllm_compat._runtime.entry import PatchRecord
 from vllm_compat._runtime.loader import Edition, Unswappable, editions, running, spec_in_use
-from vllm_compat._select.selection import ALREADY_THERE, Environment
+from vllm_compat._select.environment import Environment
+from vllm_compat._select.selection import ALREADY_THERE
 
 if TYPE_CHECKING:
     from vllm_compat._resolve.edits import Rewritten
@@ -174,7 +175,13 @@ class Editor:
 
 
 def _same(one: Sequence[SourceChange] | None, other: Sequence[SourceChange]) -> bool:
-    return one is not None and list(map(str, one)) == list(map(str, other))
+    """Across sessions, in which a pack's objects may have been made anew."""
+    from vllm_compat._resolve.diffs import read_diff
+
+    def content(change: SourceChange) -> object:
+        return read_diff(change) if isinstance(change, Diff) else (change.old, change.new)
+
+    return one is not None and list(map(content, one)) == list(map(content, other))
 
 
 def _editions(plan: Rewritten, changes: Changes) -> dict[str, Edition]:

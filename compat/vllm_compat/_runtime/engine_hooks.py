@@ -21,8 +21,9 @@ from vllm_compat._declare.patch import Patch
 from vllm_compat._declare.versions import VLLM
 from vllm_compat._runtime.entry import PatchRecord
 from vllm_compat._runtime.ranks import STATUS_METHOD, Patched, comparing_ranks
+from vllm_compat._select.environment import Environment
 from vllm_compat._select.packs import Pack
-from vllm_compat._select.selection import Environment, Selection
+from vllm_compat._select.selection import Selection
 
 AnyCallable = Callable[..., Any]
 _NEWEST = Version("999")

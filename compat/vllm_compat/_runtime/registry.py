@@ -20,7 +20,8 @@ from vllm_compat._runtime.pristine import LoadedModules
 from vllm_compat._runtime.reporting import Reporter
 from vllm_compat._runtime.slot import Unready, locate
 from vllm_compat._runtime.stacks import LayerError, Stack, Stacks
-from vllm_compat._select.selection import Environment, PatchState, conflict, is_optional
+from vllm_compat._select.environment import Environment
+from vllm_compat._select.selection import PatchState, conflict, is_optional
 
 if TYPE_CHECKING:
     from vllm_compat._runtime.editing import Editor

@@ -15,9 +15,10 @@ from vllm_compat._runtime.digest import NONE, Digests
 from vllm_compat._runtime.entry import PatchRecord, PatchStatus
 from vllm_compat._runtime.import_hook import Watcher
 from vllm_compat._runtime.registry import Registry
+from vllm_compat._select.environment import Environment
 from vllm_compat._select.installation import from_metadata
 from vllm_compat._select.packs import Pack, StillImporting, load_pack, pack_names, without_repeats
-from vllm_compat._select.selection import Environment, select
+from vllm_compat._select.selection import select
 
 _SELECTING = (
     _settings.DISABLE,

@@ -25,6 +25,8 @@ def show(file: str, text: str | None) -> None:
     linecache.cache.pop(file, None)
     if text is None:
         _texts.pop(file, None)
+        if not _texts:
+            _uninstall()
         return
     _texts[file] = text
     _install()
@@ -49,6 +51,15 @@ def _install() -> None:
             sys.excepthook = _report
         if threading.excepthook is threading.__excepthook__:
             threading.excepthook = _report_in_thread
+
+
+def _uninstall() -> None:
+    if linecache.updatecache is _update_cache:
+        linecache.updatecache = _read_from_disk
+    if sys.excepthook is _report:
+        sys.excepthook = sys.__excepthook__
+    if threading.excepthook is _report_in_thread:
+        threading.excepthook = threading.__excepthook__
 
 
 def _through_edits(error: BaseException | None) -> str | None:

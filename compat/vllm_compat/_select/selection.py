@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from packaging.version import Version
 
@@ -18,15 +17,13 @@ from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM, release_of
 from vllm_compat._errors import CompatError
 from vllm_compat._resolve import Codebase
-from vllm_compat._select.installation import InstalledVersion, from_metadata, installed
+from vllm_compat._select.environment import OVERRIDE as OVERRIDE
+from vllm_compat._select.environment import Environment as Environment
+from vllm_compat._select.environment import is_tracked, package_of, pinned_release
 from vllm_compat._select.lock import Lock, read_lock
 from vllm_compat._select.packs import Pack
 
-if TYPE_CHECKING:
-    from vllm_compat._resolve.edits import Rewritten
-
 PatchState = Literal["selected", "pending", "active", "skipped", "obsolete", "superseded", "failed"]
-OVERRIDE = f"Set {_settings.VLLM_VERSION} to the release that this build is closest to"
 ALREADY_THERE = "no longer needed: the source already has this change"
 STOOD_DOWN = "stood down"
 
@@ -77,95 +74,6 @@ def conflict(other: Patch) -> str:
         f"patch {other.id} also replaces or adds it. Disable one of the two, or make one a wrap, "
         "since wraps stack"
     )
-
-
-@cache
-def _matrix() -> tuple[Version | None, frozenset[Version | None]]:
-    from vllm_compat._select.matrix import (
-        load_matrix,  # YAML stays unloaded while locks can answer.
-    )
-
-    matrix = load_matrix()
-    return release_of(matrix.pinned), frozenset(release_of(r.vllm) for r in matrix.releases)
-
-
-def is_tracked(release: Version | None) -> bool:
-    return release in _matrix()[1]
-
-
-def _package_of(change: Variant | SourceChange) -> Target:
-    return Target(change.root if isinstance(change, Diff) else change.target.root)
-
-
-class Environment:
-    """The `Upstream` that patches are selected for: this installation, or a named vLLM release."""
-
-    def __init__(self, named: InstalledVersion | None = None) -> None:
-        self.code = Codebase.installed(self.version)
-        self._found: dict[str, InstalledVersion] = {VLLM: named} if named else {}
-        #: Whether it is another vLLM than the installed one, so that its source is not at hand.
-        self.is_elsewhere = bool(named and named.version != from_metadata(VLLM).version)
-        #: The patches whose edits make way for those that overlap them.
-        self.optional: set[str] = set()
-        #: For each lock that was read, the releases of vLLM that it has.
-        self.locked: list[Collection[Version]] = []
-        self._rewritten: dict[object, Rewritten] = {}
-
-    def found(self, package: str) -> InstalledVersion:
-        if package not in self._found:
-            self._found[package] = installed(package)
-        return self._found[package]
-
-    def version(self, package: str) -> Version | None:
-        return self.found(package).release
-
-    def is_untracked(self) -> bool:
-        """Reading the matrix is slow, and a release that every lock has is known without it."""
-        release = self.version(VLLM)
-        is_locked = bool(self.locked) and all(release in releases for releases in self.locked)
-        return not (is_locked or is_tracked(release))
-
-    def label(self, package: str) -> str:
-        return f"{package} {self.found(package).version or 'of unknown version'}"
-
-    def lacks(self, change: Variant | SourceChange) -> bool:
-        """Whether the distribution that a change is for is not there at all."""
-        if change.package != VLLM:
-            return not self.found(change.package).present
-        root = _package_of(change).root
-        if root in (VLLM, "torch") and not self.is_elsewhere:
-            return self.code.has_module(root) is False
-        return bool(change.versions) and not self.found(VLLM).present
-
-    def rewrite(self, patches: Mapping[str, Sequence[SourceChange]]) -> Rewritten:
-        """The installed source with these patches' edits. The matcher loads with the first."""
-        from vllm_compat._resolve.bytecode import compile_cached
-        from vllm_compat._resolve.edits import rewrite
-
-        key = tuple((name, *changes) for name, changes in patches.items())
-        if key not in self._rewritten:
-            self._rewritten[key] = rewrite(self.code, patches, compile_cached, self.optional)
-        return self._rewritten[key]
-
-    def not_reviewed(self, variant: Variant) -> str:
-        known = "is not tracked" if self.version(variant.package) else "is no known release"
-        override = f"{OVERRIDE}, or review" if variant.package == VLLM else "Review"
-        return (
-            f"{self.label(variant.package)} {known}, and its {variant.target.name} matches "
-            f"no locked release. {override} it with 'vllm-compat check' and 'vllm-compat lock'"
-        )
-
-    def can_read(self, target: Target) -> bool:
-        return not (self.is_elsewhere and target.root in (VLLM, "torch"))
-
-    def exists(self, target: Target) -> bool | None:
-        return self.code.exists(target) if self.can_read(target) else None
-
-    def parameters(self, target: Target) -> Sequence[str] | None:
-        return self.code.parameters(target) if self.can_read(target) else None
-
-    def source(self, target: Target) -> str | None:
-        return self.code.source(target) if self.can_read(target) else None
 
 
 class _PackSelector:
@@ -222,7 +130,7 @@ class _PackSelector:
             earlier = [r for r in alike if release is None or r <= release]
             return covering(earlier[-1] if earlier else alike[0]) or by_range, True
         if release is None:  # A build without a version is most likely of recent source.
-            by_range = covering(max(locked, default=None) or _matrix()[0])
+            by_range = covering(max(locked, default=None) or pinned_release())
         return by_range, False
 
     def select(self, patch: Patch) -> Selection:
@@ -269,7 +177,7 @@ class _PackSelector:
             return True
         release = self.subject.version(change.package)
         if release is None:  # A build without a version is most likely of recent source.
-            release = max(self.locked(change.package), default=None) or _matrix()[0]
+            release = max(self.locked(change.package), default=None) or pinned_release()
         return release is not None and release in change.versions
 
     def out_of_range(self, changes: Sequence[Variant | SourceChange]) -> str:
@@ -347,7 +255,7 @@ def _with_edits_matched(
     """Match the ungated patches' edits together. A gated one meets the others if its gate opens."""
     editing = {}
     for index, selection in enumerate(selections):
-        is_at_hand = all(subject.can_read(_package_of(edit)) for edit in selection.edits)
+        is_at_hand = all(subject.can_read(package_of(edit)) for edit in selection.edits)
         if selection.state != "selected" or not selection.edits or not is_at_hand:
             continue
         if is_optional(selection.patch):

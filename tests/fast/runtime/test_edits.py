@@ -149,6 +149,18 @@ def test_a_warm_pyc_neither_wins_nor_is_written_and_a_later_run_is_pristine(box,
     assert box.run(script).stdout == "20\n"
 
 
+def test_a_cached_removal_condition_follows_the_source(box, monkeypatch):
+    box.write(a="from b import f", b="def f(): return 'old'")
+    box.pack("patch('p', remove_when=source_contains('a:f', 'fix')).edit('a:f', old='old', new='')")
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(box.root / "cache"))
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    assert [box.record("p").state for _ in range(2)] == ["selected"] * 2
+    assert any((box.root / "cache" / "vllm_compat").iterdir())
+    box.write(b="def f(): return 'old', 'fix'")
+    assert box.record("p").state == "obsolete"
+    monkeypatch.undo()
+
+
 @both_orders
 def test_edits_compose_and_wraps_go_on_top(box, imported):
     pack = f"""
