@@ -15,6 +15,7 @@ from source_trees import write
 from vllm_compat._cli import main
 
 BREAKS = ("signature", "collides", "missing", "refused")
+ORDER = ["ok", "unknown", "body", "obsolete", *BREAKS]
 #: What every release has. A case about the plugin's own code replaces `hook` with its `new`.
 COMMON = {
     "vllm/__init__.py": "from vllm._version import __version__",
@@ -48,6 +49,12 @@ class Upgrade:
     action: str = "replace"
     #: The plugin declares the patch too, with this removal condition, where it would assign.
     condition: str = ""
+    #: What both then declare on `patch`, where it is more than `action` on `target`.
+    declaration: str = ""
+    #: What the plugin does, where it is more than ``target = new``.
+    assignment: str = ""
+    #: The kinds of all of `scan`'s findings, in their order.
+    kinds: list | None = None
     #: What `scan` says in place of `verdict`, where a plain assignment differs by policy.
     scanned: str = ""
     #: Keys and values that one of `scan`'s findings must have. A text need only be contained.
@@ -91,8 +98,10 @@ def run_both(case):
     if case.action == "wrap":
         declaration = f"@patch.wrap({case.target!r})\n{textwrap.dedent(case.code).lstrip()}"
         assignment = f"{module}.{path} = new({module}.{path})"
-    pack = PACK.format(condition=case.condition or "released('>=99')", declaration=declaration)
-    plugin = pack if case.condition else f"import {module}\nfrom .new import new\n{assignment}"
+    condition = case.condition or "released('>=99')"
+    pack = PACK.format(condition=condition, declaration=case.declaration or declaration)
+    plugin = f"import {module}\nfrom .new import new\n{case.assignment or assignment}"
+    plugin = pack if case.condition or case.declaration else plugin
     _write_plugin(case, "pack", name, pack)
     _write_plugin(case, "plugin", name, plugin)
     sys.path.insert(0, str(Path("pack").absolute()))
@@ -104,7 +113,6 @@ def run_both(case):
 
 
 def _scanned_verdict(scan):
-    order = ["ok", "unknown", "body", "obsolete", *BREAKS]
     found = ["ok"]
     for finding in scan.findings:
         if finding["kind"] == "unknown":
@@ -112,7 +120,7 @@ def _scanned_verdict(scan):
         elif finding["kind"] not in ("off", "stale", "rival"):
             names = {"import": "missing", "misfit": "signature", "adds": "ok"}
             found.append(names.get(finding["verdict"], finding["verdict"]))
-    return max(found, key=order.index)
+    return max(found, key=ORDER.index)
 
 
 def _matches(finding, wanted):
@@ -124,7 +132,8 @@ def _matches(finding, wanted):
 
 def test_check_and_scan_agree(case):
     check, scan = run_both(case)
-    [cell] = [finding for finding in check.findings if finding["vllm"] == "new"]
+    cells = [finding for finding in check.findings if finding["vllm"] == "new"]
+    cell = max(cells, key=lambda finding: ORDER.index(finding["verdict"]))
     expected = case.scanned or case.verdict
     assert (cell["verdict"], _scanned_verdict(scan)) == (case.verdict, expected), (
         cell,
@@ -133,6 +142,7 @@ def test_check_and_scan_agree(case):
     assert check.code == any(finding["verdict"] in BREAKS for finding in check.findings)
     assert scan.code == (expected in BREAKS and not case.finding.get("on_base")), scan.findings
     assert not case.finding or any(_matches(f, case.finding) for f in scan.findings), scan.findings
+    assert case.kinds in (None, [finding["kind"] for finding in scan.findings]), scan.findings
     lines = textwrap.dedent(case.code).split("\n")
     marked = {number for number, line in enumerate(lines, 1) if line.endswith("# here")}
     if marked:

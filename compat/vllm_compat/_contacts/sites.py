@@ -103,11 +103,7 @@ def supplied_names(sites: list[TracedSite], trace: Trace, worlds: Worlds, index:
             module = worlds.written(release, name).module
             if symbol(release, Target(module, ("__getattr__",))).is_defined:
                 names.update(f"{module}.{key}" for key in site.keys)
-        elif (
-            site.is_shim
-            or site.idiom is Idiom.MODULE_SWAP
-            or worlds.find(worlds.releases[0], site.name).is_gone
-        ):
+        elif site.is_shim or site.idiom is Idiom.MODULE_SWAP:
             names.add(name)
     return names
 

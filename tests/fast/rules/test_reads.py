@@ -1,0 +1,106 @@
+from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
+
+G = "def g(a): ..."
+NEW = "import vllm.m\ndef new(*args, **kwargs):\n    "
+ENVS = "table = {}\ndef __getattr__(name):\n if name in table: return table[name]()\n raise E"
+CONFIG = "class Config:\n def index(self): ..."
+
+CASES = [
+    Upgrade(
+        "a module's name",
+        G,
+        "",
+        NEW + "return vllm.m.g(1)  # here",
+        "missing",
+        kinds=["crash"],
+        finding={"contact": "attribute", "detail": "AttributeError", "next_step": "successor"},
+    ),
+    Upgrade(
+        "it moved",
+        G,
+        {"m": "", "n": G},
+        NEW + "return vllm.m.g  # here",
+        "missing",
+        finding={"next_step": "Use vllm.n:g", "moved_to": "vllm.n:g", "on_base": False},
+    ),
+    Upgrade(
+        "an enum's member",
+        "import enum\nclass E(enum.Enum):\n A = 1\n B = 2",
+        "import enum\nclass E(enum.Enum):\n A = 1",
+        NEW + "return vllm.m.E.B.value  # here",
+        "missing",
+        kinds=["crash"],
+    ),
+    Upgrade(
+        "the owner is gone, and is reported alone",
+        "class C:\n x = 1",
+        "",
+        NEW + "return vllm.m.C.x  # here",
+        "missing",
+        kinds=["crash"],
+        finding={"target": "vllm.m.C"},
+    ),
+    Upgrade(
+        "a setting that a table serves",
+        ENVS.replace("{}", "{'OLD': int}"),
+        ENVS.replace("{}", "{'NEW': int}"),
+        NEW + "return vllm.m.OLD  # here",
+        "missing",
+    ),
+    Upgrade(
+        "a setting that the plugin adds to that table",
+        ENVS.replace("{}", "{'OLD': int}"),
+        ENVS.replace("{}", "{'NEW': int}"),
+        "import vllm.m\nvllm.m.table['MINE'] = int\n" + NEW + "return vllm.m.MINE",
+        "ok",
+    ),
+    Upgrade(
+        "what the plugin saved there",
+        G,
+        G,
+        "import vllm.m\nvllm.m._original_g = vllm.m.g\n" + NEW + "return vllm.m._original_g",
+        "ok",
+        kinds=[],
+    ),
+    Upgrade("from a compiled module", *["from vllm.fast import g"] * 2, NEW + "vllm.m.g", "ok"),
+    Upgrade("never there", "", "", NEW + "vllm.m.g", "missing", finding={"on_base": True}),
+    Upgrade("getattr with a default", G, "", NEW + "getattr(vllm.m, 'g', None)", "ok"),
+    Upgrade("getattr without one", G, "", NEW + "getattr(vllm.m, 'g')  # here", "missing"),
+    Upgrade("hasattr", G, "", NEW + "if hasattr(vllm.m, 'g'): vllm.m.g(1)", "ok"),
+    Upgrade("caught", G, "", NEW + "try: vllm.m.g\n    except AttributeError: pass", "ok"),
+    Upgrade(
+        "after a test of an object for what is new",
+        G,
+        CONFIG,
+        NEW + "if hasattr(args[0], 'index'):\n        return 1\n    return vllm.m.g(1)",
+        "ok",
+    ),
+    Upgrade(
+        "under a test of an object for what went with it",
+        f"{G}\n{CONFIG}",
+        "",
+        NEW + "if kwargs and hasattr(args[0], 'index'):\n        return vllm.m.g(1)",
+        "ok",
+    ),
+    Upgrade(
+        "in the other arm of a negated test",
+        f"{G}\n{CONFIG}",
+        "",
+        NEW + "if not hasattr(args[0], 'index') or kwargs:\n        pass\n    else: vllm.m.g(1)",
+        "ok",
+    ),
+    Upgrade(
+        "a test that another can overrule",
+        f"{G}\n{CONFIG}",
+        "",
+        NEW + "if kwargs or hasattr(args[0], 'index'):\n        vllm.m.g(1)  # here",
+        "missing",
+    ),
+    Upgrade(
+        "a test of an object for what has not changed",
+        f"{G}\n{CONFIG}",
+        CONFIG,
+        NEW + "if hasattr(args[0], 'index'):\n        return 1\n    return vllm.m.g(1)  # here",
+        "missing",
+    ),
+]
