@@ -14,11 +14,11 @@ from types import SimpleNamespace
 from source_trees import write
 from vllm_compat._cli import main
 
-BREAKS = ("signature", "collides", "missing", "refused")
+BREAKS = ("signature", "collides", "refused", "missing")
 ORDER = ["ok", "unknown", "body", "obsolete", *BREAKS]
 #: What every release has. A case about the plugin's own code replaces `hook` with its `new`.
 COMMON = {
-    "vllm/__init__.py": "from vllm._version import __version__",
+    "vllm/__init__.py": "from vllm._version import __version__, __version_tuple__",
     "vllm/hooks.py": "def hook(*args, **kwargs): ...",
 }
 PACK = """
@@ -78,7 +78,7 @@ def command(*argv):
 def _write_release(folder, version, modules):
     modules = {"m": modules} if isinstance(modules, str) else modules
     files = {f"vllm/{name.replace('.', '/')}.py": text for name, text in modules.items()}
-    files["vllm/_version.py"] = f"__version__ = {version!r}"
+    files["vllm/_version.py"] = f"__version__ = {version!r}\n__version_tuple__ = ()"
     write(Path(folder), {**COMMON, **files})
 
 

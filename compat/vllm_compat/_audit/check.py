@@ -202,7 +202,8 @@ class _PackCheck:
             if isinstance(change, Variant):
                 yield self._survey.contact(patch, change, release)
             else:
-                yield edits.declared(change, patch.id, self._survey.place_of(patch))
+                edit = edits.declared(change, patch.id, self._survey.place_of(patch))
+                yield replace(edit, is_optional=patch.optional)
 
 
 def _targets(variant: Variant, release: Release) -> list[Target]:

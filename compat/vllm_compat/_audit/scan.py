@@ -99,8 +99,8 @@ class Scan:
 def _as_scanned(finding: Finding) -> Finding:
     """Where a plain assignment differs from a declared patch, which the runtime would refuse."""
     contact = finding.contact
-    is_declared = isinstance(contact, Site) and contact.idiom.is_declared
-    if finding.verdict is Verdict.COLLIDES and not is_declared:
+    is_assigned = isinstance(contact, Site) and not contact.idiom.is_declared
+    if finding.verdict is Verdict.COLLIDES and is_assigned:
         finding.verdict = Verdict.BODY
         if finding.kind is not FindingKind.OFF:
             finding.kind = FindingKind.CHANGED

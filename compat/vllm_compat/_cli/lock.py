@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     args.matrix = args.matrix or not (args.vllm or args.others)
     packs = {}
     for pack in packs_of(args):
-        if pack.patches and pack.lock_path is None:
+        if pack.patches and pack.lock_path is None and args.pack:
             raise CompatError(f"The pack {pack.name} has no file to put a lock beside.")
         if pack.patches and pack.lock_path:
             packs[pack.lock_path] = (pack, lock_of(pack))

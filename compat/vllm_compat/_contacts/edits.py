@@ -40,6 +40,8 @@ class EditContact(Contact):
     group: str
     #: Nothing says that it is applied, or for which release it is.
     is_loose: bool = False
+    #: It makes way for a group that it overlaps.
+    is_optional: bool = False
 
     @property
     def identity(self) -> object:

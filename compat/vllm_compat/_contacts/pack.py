@@ -57,6 +57,7 @@ class PackSurvey(Survey):
         for patch in pack.patches:
             for variant in patch.variants:
                 self._follow(variant)
+        self.settle()
 
     def installed(self) -> Iterator[tuple[str, Value]]:
         for variant, value in self._installed.items():
@@ -127,7 +128,7 @@ class PackSurvey(Survey):
             keywords = tuple((name, UNKNOWN) for name in value.keywords)
             for atom in atoms_of(self._value_of(value.func)):
                 if isinstance(atom, FunctionValue):
-                    return one(replace(atom, kind="staticmethod", bound=bound, keywords=keywords))
+                    return one(replace(atom, kind="partial", bound=bound, keywords=keywords))
         if not inspect.isfunction(value):
             return UNKNOWN
         compiled, found = value.__code__, []

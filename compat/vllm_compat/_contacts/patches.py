@@ -97,7 +97,7 @@ def _contact(survey: Survey, site: TracedSite, release: Release) -> Site:
 
 @lru_cache(maxsize=4096)
 def _reader(program: Program, site: TracedSite, name: str) -> ReplacementReader:
-    return ReplacementReader(program, name, site.saved_as)
+    return ReplacementReader(program, name)
 
 
 def _is_foreign(worlds: Worlds, release: Release, name: str) -> bool:

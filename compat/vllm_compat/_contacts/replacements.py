@@ -35,11 +35,11 @@ NOT_KNOWN = Replacement(is_known=False)
 
 
 class ReplacementReader:
-    """For one patch. `original` is its target, and `saved_as` the other names that it gave it."""
+    """For one patch. `original` is its target."""
 
-    def __init__(self, program: Program, original: str, saved_as: frozenset[str] = frozenset()):
+    def __init__(self, program: Program, original: str) -> None:
         self._program, self._worlds = program, program.worlds
-        self._original, self._saved_as = Ref(original), saved_as
+        self._original, self._saved_as = Ref(original), program.trace.saved_as[original]
         self._read: dict[Atom, Replacement] = {}
 
     def read(self, value: Value, release: Release) -> tuple[Replacement, ...]:
@@ -107,10 +107,10 @@ class ReplacementReader:
             text=file.text_of(node),
             node=node,
         )
-        if function.kind in ("staticmethod", "classmethod", "property"):
-            part = replace(part, binding=function.kind)  # type: ignore[arg-type]
-        elif function.bound and not function.kind:
+        if function.kind == "partial" or (function.bound and not function.kind):
             part = replace(part, binding="bound")
+        elif function.kind in ("staticmethod", "classmethod", "property"):
+            part = replace(part, binding=function.kind)  # type: ignore[arg-type]
         return self._with_calls(part, function, {node})
 
     def _with_calls(self, part: Part, function: FunctionValue, seen: set[ast.AST]) -> Part:
@@ -140,7 +140,7 @@ def _callable(atom: Atom) -> Atom:
     methods = atom.cls.lookup("__call__") if isinstance(atom, Instance) and atom.cls else None
     for method in atoms_of(methods or ()):
         if isinstance(method, FunctionValue):
-            return replace(method, kind="staticmethod", bound=(one(atom),))
+            return replace(method, kind="partial", bound=(one(atom),))
     return atom
 
 

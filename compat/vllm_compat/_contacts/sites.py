@@ -60,8 +60,6 @@ class TracedSite:
     keys: list[str] = field(default_factory=list)
     #: The plugin also rebinds the copies that other modules hold.
     sweeps: bool = False
-    #: The names under which the plugin keeps the original on vLLM's objects.
-    saved_as: frozenset[str] = frozenset()
     #: It does nothing on the base, and is there to put the name back once upstream drops it.
     is_shim: bool = False
 
@@ -82,7 +80,7 @@ def find_sites(
     sites = _without_own_state(_resolved(trace, units, worlds), trace, worlds)
     found = [*_merge_sweeps(sites), *_unresolved(plugin, trace.writes, units)]
     _follow_copies(found)
-    _relate(found, trace)
+    _mark_shims(found, trace, worlds)
     return sorted(found, key=lambda site: site.place)
 
 
@@ -259,13 +257,7 @@ def _follow_copies(sites: list[TracedSite]) -> None:
         latest[site.place.file, site.name] = site.value
 
 
-def _relate(sites: list[TracedSite], trace: Trace) -> None:
-    """What the rest of the plugin does with each site's target."""
-    saved: dict[str, set[str]] = defaultdict(set)
-    for write in trace.writes:
-        for atom in atoms_of(write.value):
-            if isinstance(atom, Ref):
-                saved[atom.dotted].update(name.rpartition(".")[2] for name, _ in write.targets)
+def _mark_shims(sites: list[TracedSite], trace: Trace, worlds: Worlds) -> None:
     imported = {entry.target.dotted for entry in trace.imports}
     imported |= {entry.target.module for entry in trace.imports}
     # What saves the original under any of its names wraps it, and is no stand-in for it.
@@ -273,10 +265,11 @@ def _relate(sites: list[TracedSite], trace: Trace) -> None:
     for site in sites:
         name = site.name.rpartition(".")[2]
         is_wanted = site.name in imported and (site.place.file, name) not in read
-        site.saved_as = frozenset(saved[site.name] - {name})
         is_feature_tested = bool(site.worlds & by_version(0))
         is_idle = not site.runs(0) and not site.raising and not site.idiom.is_declared
-        site.is_shim = is_idle and (is_feature_tested or is_wanted)
+        site.is_shim = (
+            is_idle and bool(site.worlds & worlds.exact) and (is_feature_tested or is_wanted)
+        )
 
 
 def _unresolved(

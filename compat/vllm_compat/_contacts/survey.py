@@ -30,14 +30,15 @@ class Survey:
         self.trace = self.program.run()
         self._indexes = {release: index for index, release in enumerate(releases)}
         self._supplied: dict[Release, set[str]] = {}
+        self.settle()
 
     def index(self, release: Release) -> int:
         return self._indexes[release]
 
-    @cached_property
-    def units(self) -> dict[ast.AST, int]:
-        """The worlds in which each module is imported and each function can be called."""
-        return self.trace.reach()
+    def settle(self) -> None:
+        """Work out `units`, before reading values adds to the trace."""
+        #: The worlds in which each module is imported and each function can be called.
+        self.units: dict[ast.AST, int] = self.trace.reach()
 
     @cached_property
     def sites(self) -> list[TracedSite]:

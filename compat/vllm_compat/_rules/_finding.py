@@ -22,8 +22,8 @@ class Verdict(Word):
     OBSOLETE = "obsolete"
     SIGNATURE = "signature"
     COLLIDES = "collides"
-    MISSING = "missing"
     REFUSED = "refused"
+    MISSING = "missing"
 
     @property
     def rank(self) -> int:

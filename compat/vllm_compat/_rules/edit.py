@@ -53,12 +53,13 @@ def _outcomes(scene: Scene) -> dict[str, EditOutcome]:
     """By group. A loose diff stands alone, or else on top of those before it in its folder."""
     groups: dict[str, list[SourceChange]] = defaultdict(list)
     series: dict[str, list[SourceChange]] = defaultdict(list)
-    found = {}
+    found, optional = {}, set()
     with scene.release.shelf.reading():
         code = scene.release.code
         for edit in scene.contacts:
             if isinstance(edit, EditContact) and not edit.is_loose:
                 groups[edit.group].append(edit.change)
+                optional |= {edit.group} if edit.is_optional else set()
             elif isinstance(edit, EditContact):
                 earlier = series[edit.group.rpartition("/")[0]]
                 outcome = match_change(code, edit.change)
@@ -67,4 +68,4 @@ def _outcomes(scene: Scene) -> dict[str, EditOutcome]:
                     outcome = on_top if on_top.verdict == "applies" else outcome
                 earlier += [edit.change] if outcome.verdict == "applies" else []
                 found[edit.group] = outcome
-        return found | rewrite(code, groups).outcomes
+        return found | rewrite(code, groups, optional=optional).outcomes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from vllm_compat._contacts.contact import ContactKind, PatchContact
+from vllm_compat._contacts.contact import ContactKind, Idiom, PatchContact
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
 from vllm_compat._upstream.signatures import CallShape, applied, refusal, written
@@ -21,7 +21,7 @@ def judge(case: Case[PatchContact]) -> Iterator[Finding]:
     found = symbol(case.release, case.target)
     is_bound = found.is_a("class") or case.contact.is_on_instance
     # What is read from the class is bound to it, and what a wrap is given is not.
-    is_bound |= "classmethod" in found.decorators and not case.contact.idiom.is_declared
+    is_bound |= "classmethod" in found.decorators and case.contact.idiom is not Idiom.WRAP
     signatures = [
         applied(callee.signature, CallShape(int(is_bound)))
         for callee in callees(case.release, case.target)

@@ -80,7 +80,7 @@ def _without_bodies(text: str) -> tuple[str, dict[int, tuple[int, str]]]:
         start, body = match.start("body"), match["body"]
         last = body.rpartition("\n")[2]
         may_go_on = body.count('"""') % 2 or body.count("'''") % 2
-        if may_go_on or "#" in last or last.endswith(" ") or not last.isascii():
+        if may_go_on or "#" in last or last.endswith((" ", "\\")) or not last.isascii():
             continue
         line += text.count("\n", done, start)
         lines, indent = body.count("\n"), match["indent"] + " "

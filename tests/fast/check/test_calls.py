@@ -14,7 +14,7 @@ IMPORT = "from vllm.m import f\n"
 
 def verdict(bench, target="vllm.m:f", **modules):
     (finding,) = bench.findings(bench.release("0.35.0", **modules))
-    assert bench.status == (finding["verdict"] in ("signature", "missing"))
+    assert bench.status == (finding["verdict"] in ("signature", "missing", "refused"))
     return finding["verdict"]
 
 
@@ -140,11 +140,11 @@ def test_what_a_factory_returns(bench, factory, expected):
 @pytest.mark.parametrize(
     ("replacement", "expected"),
     [
-        ("staticmethod(lambda a, b: 0)", "ok"),
+        ("staticmethod(lambda a, b: 0)", "refused"),
         ("functools.cache(lambda a: 0)", "signature"),
         ("functools.partial(lambda first, a, b: 0, 1)", "ok"),
         ("Mock()", "ok"),
-        ("None", "unknown"),
+        ("None", "refused"),
         ("'vllm.m:g'", "signature"),
         ("'not_installed:f'", "unknown"),
     ],

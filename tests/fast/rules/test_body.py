@@ -93,8 +93,8 @@ CASES = [
             "def new(a): ...",
             "missing",
             "vllm.m:f",
-            assignment="try: from vllm import n as home\nexcept ImportError: from vllm import m as home"
-            "\nhome.f = new",
+            assignment="try: from vllm import n as home\n"
+            "except ImportError: from vllm import m as home\nhome.f = new",
             scanned=verdict,
             finding=finding,
         )

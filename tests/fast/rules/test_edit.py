@@ -1,6 +1,6 @@
-from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
-
 import difflib
+
+from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
 
 OLD = "def f(a, used):\n    a -= used\n    return a\n"
 FIXED, OTHER = OLD.replace("-= used", "= max(a - used, 0)"), OLD.replace("-= used", "//= used")

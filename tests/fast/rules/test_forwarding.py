@@ -1,7 +1,10 @@
 from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
 
 F, NARROWER = "def f(a, b=0): ...", "def f(a): ..."
-WRAP = "def new(original):\n    def call(*args, **kwargs):\n        return original({})\n    return call"
+WRAP = """def new(original):
+    def call(*args, **kwargs):
+        return original({})
+    return call"""
 METHOD = "class C:\n {}\n def f(self, a{}): ..."
 
 
@@ -34,8 +37,9 @@ CASES = [
     wrapping(
         "a constructor is not",
         "1",
-        "body",
+        "refused",
         *("class f:\n def __init__(self, a, b=0): ...", "class f:\n def __init__(self, a): ..."),
+        scanned="body",
     ),
     Upgrade(
         "a class method that is read from its class is bound",

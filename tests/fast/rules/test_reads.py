@@ -53,6 +53,7 @@ CASES = [
         ENVS.replace("{}", "{'NEW': int}"),
         "import vllm.m\nvllm.m.table['MINE'] = int\n" + NEW + "return vllm.m.MINE",
         "ok",
+        scanned="body",
     ),
     Upgrade(
         "what the plugin saved there",

@@ -53,7 +53,8 @@ CASES = [
         "a wrapper that takes the new one out first",
         "f(1, b=2)",
         "body",
-        "def g(a): ...\ndef new(*args, **kwargs):\n    kwargs.pop('b')\n    return g(*args, **kwargs)",
+        "def g(a): ...\ndef new(*args, **kwargs):\n    kwargs.pop('b')\n"
+        "    return g(*args, **kwargs)",
     ),
     function(
         "an object that can be called",
@@ -152,10 +153,9 @@ CASES = [
     in_class(
         "it fits",
         "c.run(1, 2)",
-        "def new(self, a, b): ...",
-        "signature",
+        "def new(self, a, b=0): ...",
+        "body",
         "vllm.m:C.run",
-        scanned="body",
     ),
     in_class(
         "it lacks self",
@@ -188,5 +188,5 @@ CASES = [
         "signature",
         finding={"change": "vllm.m:C.__init__ gained `b`"},
     ),
-    in_class("a function takes a class's place", "C(1, 2)", NEW, "signature"),
+    in_class("a function takes a class's place", "C(1, 2)", NEW, "refused", scanned="signature"),
 ]

@@ -11,9 +11,9 @@ def held(name, user, kinds, target="vllm.m:f", **more):
 BOTH = "import vllm.user, vllm.api\nvllm.m.f = vllm.api.f = new\n"
 CASES = [
     held("a from-import", USER, ["stale"], finding={"detail": "in vllm.api, vllm.user"}),
-    held("under another name", f"{USER} as g", ["stale"], assignment=BOTH),
-    held("in brackets", "from vllm.m import (\n    f,\n)", ["stale"], assignment=BOTH),
-    held("with a star", "from vllm.m import *\nf(1)", ["stale"], assignment=BOTH),
+    held("under another name", f"{USER} as g", ["stale"] * 2, assignment=BOTH),
+    held("in brackets", "from vllm.m import (\n    f,\n)", ["stale"] * 2, assignment=BOTH),
+    held("with a star", "from vllm.m import *\nf(1)", ["stale"] * 2, assignment=BOTH),
     held("inside a function", f"def g():\n {USER}", [], assignment=BOTH),
     held("the copies are patched too", USER, [], assignment=f"{BOTH}vllm.user.f = new"),
     held("the site repairs one importer", USER, [], "vllm.user:f"),

@@ -1,8 +1,6 @@
-from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
-
 import pytest
 
-from upgrades import run_both
+from upgrades import Upgrade, run_both, test_check_and_scan_agree  # noqa: F401
 
 CASES = [Upgrade("it loads", "", "", "def new(*args, **kwargs): ...", "ok")]
 

@@ -39,7 +39,7 @@ def test_the_baseline_accepts_the_same_findings():
     assert (result.code, [f for f in findings if f["fails"]]) == (0, [])
     accepted = {(f["target"], f["kind"], f["verdict"]) for f in findings if f["accepted"]}
     stored = {key[1:4] for key in read_baseline(BASELINE)}
-    assert stored - accepted <= {("vllm.ops.never", "no-op", "adds")}
+    assert stored <= accepted
 
 
 def test_the_lock_is_up_to_date_and_marks_the_same_code_as_reviewed():

@@ -33,6 +33,7 @@ from vllm_compat._contacts.evaluator.values import (
 )
 
 Keywords = dict[str, Value]
+_STEPS_OF_A_CALL = 10
 #: What these say about one of vLLM's objects depends on the release.
 _REFLECTION = ("inspect.", "dataclasses.fields", "typing.get_type_hints")
 
@@ -95,7 +96,7 @@ def unpacked(frame: Frame, value: Value) -> Keywords:
 
 def _follow(frame: Frame, function: FunctionValue, args: list[Value], keywords: Keywords) -> Value:
     args, keywords = [*function.bound, *args], dict(function.keywords) | keywords
-    frame.program.need(frame, function.node)
+    frame.program.trace.needs[frame.own_unit].add(function.node)
     trace = partial(_trace_call, frame, function, args, keywords)
     return frame.program.budget.follow(frame, function, args, keywords, trace)
 
@@ -103,6 +104,7 @@ def _follow(frame: Frame, function: FunctionValue, args: list[Value], keywords: 
 def _trace_call(
     frame: Frame, function: FunctionValue, args: list[Value], keywords: Keywords
 ) -> Value:
+    frame.program.spend(_STEPS_OF_A_CALL)
     inner = enter(function, frame.unit, frame.worlds, frame)
     inner.handlers, inner.undecided, inner.depth = frame.handlers, frame.undecided, frame.depth + 1
     args = [handed_over(value, frame.place) for value in args]

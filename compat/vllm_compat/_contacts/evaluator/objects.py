@@ -256,7 +256,7 @@ def bound(frame: Frame, member: Atom, holder: Atom, cls: ClassValue) -> Value:
     frame.program.mention(frame, member.node)
     if member.kind == "classmethod":
         return one(replace(member, bound=(one(cls),)))
-    if member.kind == "staticmethod" or not isinstance(holder, Instance):
+    if member.kind in ("staticmethod", "partial") or not isinstance(holder, Instance):
         return one(member)
     return UNKNOWN if member.kind else one(replace(member, bound=(one(holder),)))
 
@@ -287,7 +287,7 @@ def item(frame: Frame, atom: Atom, key: Atom) -> Value:
 
 def _may_match(keys: Value, key: Atom) -> bool:
     if isinstance(key, Const):
-        return any(isinstance(k, Const) and k.value == key.value for k in atoms_of(keys))
+        return any(isinstance(k, Const) and k.holds(key.value) for k in atoms_of(keys))
     return isinstance(key, Unknown | Table) or key in atoms_of(keys)
 
 

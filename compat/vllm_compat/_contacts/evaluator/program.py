@@ -50,7 +50,7 @@ _SETS_ATTRIBUTES = re.compile(r"setattr|patch|wrap_|__dict__|\b(?!self\b)\w+\.\w
 
 
 #: After this many units have run out of steps, each further one gets a twentieth of them.
-_MAX_OVERRUNS = 3
+_MAX_OVERRUNS = 2
 _RECURSION_LIMIT = 4_000
 
 
@@ -208,7 +208,7 @@ class Program:
         return function
 
     def need(self, frame: Frame, node: ast.AST) -> None:
-        """A module needs none of its functions for being imported: their users do."""
+        """A module needs none of its functions for being imported, unless it calls them."""
         if not isinstance(unit := frame.own_unit, ast.Module):
             self.trace.needs[unit].add(node)
 

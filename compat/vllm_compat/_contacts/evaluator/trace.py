@@ -6,6 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import Idiom
@@ -132,6 +133,17 @@ class Trace:
     declared: dict[ast.AST, int] = field(default_factory=lambda: defaultdict(int))
     #: For each unit, the others that its own code cannot do without.
     needs: dict[ast.AST, set[ast.AST]] = field(default_factory=lambda: defaultdict(set))
+
+    @cached_property
+    def saved_as(self) -> dict[str, set[str]]:
+        """For a name of vLLM's, the other attributes in which the plugin keeps its value."""
+        found: dict[str, set[str]] = defaultdict(set)
+        for write in self.writes:
+            names = {dotted.rpartition(".")[2] for dotted, _ in write.targets}
+            for atom, _ in write.value:
+                if isinstance(atom, Ref):
+                    found[atom.dotted] |= names - {atom.dotted.rpartition(".")[2]}
+        return found
 
     def reach(self) -> dict[ast.AST, int]:
         """The worlds in which each module is imported and each function can be called."""

@@ -34,7 +34,7 @@ class Unknown:
     is_undecided: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Const:
     value: Any
     #: The table entry or the call that handed this name to a helper. A site is reported there.
@@ -43,6 +43,19 @@ class Const:
     is_release: bool = False
     #: It is that string, or was computed from it.
     from_release: bool = False
+
+    def holds(self, value: object) -> bool:
+        """By type first: 1 is not True, and a `SpecifierSet` parses what it is compared with."""
+        return type(self.value) is type(value) and bool(self.value == value)
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not Const or not self.holds(other.value):
+            return False
+        ours = self.origin, self.is_release, self.from_release
+        return ours == (other.origin, other.is_release, other.from_release)
+
+    def __hash__(self) -> int:
+        return hash((repr(self.value), self.origin))
 
 
 class Modelled:
@@ -81,7 +94,7 @@ class ModuleValue:
 class FunctionValue:
     node: FunctionNode
     scope: Frame
-    #: The descriptor around it: "staticmethod", "classmethod", "property" or none.
+    #: What is around it: "staticmethod", "classmethod", "property", "partial" or nothing.
     kind: str = ""
     #: Arguments that are already supplied, by a method lookup or by `functools.partial`.
     bound: tuple[Value, ...] = field(default=(), repr=False)

@@ -106,7 +106,7 @@ def _is_method(value: Value) -> bool:
     for atom in atoms_of(value):
         if isinstance(atom, FunctionValue) and not atom.scope.cls_body:
             first = [arg.arg for arg in atom.node.args.args[:1]]
-            if first in (["self"], ["cls"]) or (atom.bound and atom.kind != "staticmethod"):
+            if first in (["self"], ["cls"]) or (atom.bound and atom.kind != "partial"):
                 return True
             if atom.scope.outer and not isinstance(atom.node, ast.Lambda):
                 return atom.scope.program.spells(atom, _CALLS_ORIGINAL)

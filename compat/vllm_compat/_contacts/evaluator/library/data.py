@@ -232,7 +232,7 @@ def _partial(c: LibraryCall) -> Value:
         if not isinstance(f, FunctionValue):
             return UNKNOWN
         keywords = (*f.keywords, *c.keywords.items())
-        return one(replace(f, kind="staticmethod", bound=f.bound + args, keywords=keywords))
+        return one(replace(f, kind="partial", bound=f.bound + args, keywords=keywords))
 
     return each(c.arg(0), step)
 
