@@ -42,7 +42,7 @@ def _needed_on(patch: Patch, matrix: Matrix, lock: Lock) -> str:
 
     def is_needed(name: str) -> bool:
         release = release_of(name)
-        ranges = [variant.versions for variant in patch.variants if variant.package == package]
+        ranges = [change.versions for change in patch.changes if change.package == package]
         return any(release in covered for covered in ranges) and not lock.obsolete(patch, name)
 
     runs = [list(run) for needed, run in groupby(tracked, is_needed) if needed]
@@ -59,6 +59,7 @@ def _section(patch: Patch) -> Iterator[str]:
         yield "- All ranks need it, or none."
     yield ""
     rows = [(v.action, f"`{v.target}`", f"{v.package} `{v.versions}`") for v in patch.variants]
+    rows += [("edit", f"`{edit}`", f"{edit.package} `{edit.versions}`") for edit in patch.edits]
     yield from _table(("Change", "Symbol", "Range"), rows)
 
 

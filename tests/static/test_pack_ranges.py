@@ -45,7 +45,10 @@ def verdict(patch, version):
     variants = [variant for variant in patch.variants if release in variant.versions]
     for variant in variants:
         assert code.exists(variant.target.owner if variant.action == "add" else variant.target)
-    return "applies" if variants else "outside"
+    edits = [edit for edit in patch.edits if release in edit.versions]
+    for edit in edits:
+        assert code.source(edit.target).count(edit.old) == 1
+    return "applies" if variants or edits else "outside"
 
 
 @pytest.mark.parametrize("patch_id", EXPECTED)

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Any
-
 from vllm_compat import Patch, out_of_tree, released, source_contains, source_lacks
 from vllm_compat_patches._vendors import neither_cuda_nor_rocm
 
@@ -53,7 +49,6 @@ for _versions, _names in NAMELESS.items():
 
 _OLD_LAYER = "vllm.attention.layer:Attention.__init__"
 _LAYER = "vllm.model_executor.layers.attention.attention:Attention.__init__"
-_LOOKUP = "registry:_AttentionBackendEnumMeta.__getitem__"
 _STRICT_LOOKUP = "AttentionBackendEnum["
 
 backend_enum = Patch(
@@ -71,31 +66,12 @@ backend_enum = Patch(
 )
 backend_enum.probe(f"{__name__}.probes:backend_enum")
 
-_layer_being_built: ContextVar[Any] = ContextVar("layer_being_built", default=None)
-
-
 # 0.12 and 0.13 tolerate unknown names.
-@backend_enum.wrap(_OLD_LAYER, versions=">=0.11.1,<0.16,!=0.12.*,!=0.13.*")
-@backend_enum.wrap(_LAYER, versions=">=0.16")
-def announcing_layer(original: Callable[..., None]) -> Callable[..., None]:
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        token = _layer_being_built.set(self)
-        try:
-            original(self, *args, **kwargs)
-        finally:
-            _layer_being_built.reset(token)
-
-    return __init__
-
-
-@backend_enum.wrap(f"{_V0}.{_LOOKUP}", versions=">=0.11.1,<0.12")
-@backend_enum.wrap(f"{_V1}.{_LOOKUP}", versions=">=0.14")
-def own_name_is_custom(original: Callable[[Any, str], Any]) -> Callable[[Any, str], Any]:
-    def __getitem__(cls: Any, name: str) -> Any:
-        if name not in cls.__members__:
-            backend = getattr(_layer_being_built.get(), "attn_backend", None)
-            if backend is not None and backend.get_name() == name:
-                return cls.CUSTOM
-        return original(cls, name)
-
-    return __getitem__
+for _layer, _versions in {_OLD_LAYER: ">=0.11.1,<0.16,!=0.12.*,!=0.13.*", _LAYER: ">=0.16"}.items():
+    backend_enum.edit(
+        _layer,
+        old="AttentionBackendEnum[self.attn_backend.get_name()]",
+        new="AttentionBackendEnum.__members__.get("
+        "self.attn_backend.get_name(), AttentionBackendEnum.CUSTOM)",
+        versions=_versions,
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from vllm_compat import Patch, out_of_tree, released, source_contains
@@ -13,7 +12,6 @@ _DISPATCHER = "vllm.v1.cudagraph_dispatcher:CudagraphDispatcher"
 _CAPTURE = (
     "vllm_omni.platforms.npu.worker.npu_ar_model_runner:NPUARModelRunner._capture_talker_mtp_graphs"
 )
-_DETERMINE = "_determine_batch_execution_and_padding"
 
 full_mode_padding = Patch(
     "graph.full-mode-padding",
@@ -59,21 +57,10 @@ uniform_decode_capture = Patch(
 )
 uniform_decode_capture.probe(f"{__name__}.probes:uniform_decode_capture")
 
-
-@uniform_decode_capture.wrap(_CAPTURE, versions=">=0.20,<0.30")
-def capturing_as_uniform(original: Callable[[Any], None]) -> Callable[[Any], None]:
-    def capture(self: Any) -> None:
-        if self.uniform_decode_query_len != 1:
-            return original(self)
-        # Shadowed on this runner alone. A keyword that the caller passes wins over the partial's.
-        own = vars(self).get(_DETERMINE)
-        setattr(self, _DETERMINE, partial(getattr(self, _DETERMINE), force_uniform_decode=True))
-        try:
-            return original(self)
-        finally:
-            if own is None:
-                delattr(self, _DETERMINE)
-            else:
-                setattr(self, _DETERMINE, own)
-
-    return capture
+uniform_decode_capture.edit(
+    _CAPTURE,
+    old="use_cascade_attn=False,",
+    new="use_cascade_attn=False,\n"
+    "force_uniform_decode=True if self.uniform_decode_query_len == 1 else None,",
+    versions=">=0.20,<0.30",
+)

@@ -76,22 +76,6 @@ def test_a_config_still_refuses_unknown_names(out_of_tree, name):
             AttentionConfig(backend=name)
 
 
-@pytest.mark.vllm(">=0.14")
-def test_a_typo_is_refused_also_while_a_layer_is_built(out_of_tree):
-    from vllm.config import AttentionConfig, VllmConfig, set_current_vllm_config
-
-    with applied("attention.backend-enum"):
-        layer = probes.build_layer("ASCEND")
-
-        class Mistyping(layer.attn_backend):
-            get_impl_cls = staticmethod(lambda: AttentionConfig(backend="ASCEN"))
-
-        with set_current_vllm_config(VllmConfig()), pytest.raises(ValueError, match="'ASCEN'"):
-            type(layer)(2, 64, 1.0, attn_backend=Mistyping)
-        with pytest.raises(ValueError, match="'ASCEND'"):  # The failure left nothing behind.
-            AttentionConfig(backend="ASCEND")
-
-
 @pytest.mark.vllm(HAS_STRICT_LOOKUP)
 def test_backend_enum_leaves_cuda_alone(out_of_tree):
     with on_platform("cuda", "CUDA"), applied("attention.backend-enum", expect="skipped"):

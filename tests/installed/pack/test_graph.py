@@ -161,10 +161,8 @@ def make_runner(omni, mode="FULL_DECODE_ONLY", sizes=(1, 2, 4), drafts=0, max_nu
     return runner
 
 
-def talker_key(runner, requests, **options):
-    return runner._determine_batch_execution_and_padding(
-        requests, requests, None, 1, False, **options
-    )[:2]
+def talker_key(runner, requests):
+    return runner._determine_batch_execution_and_padding(requests, requests, None, 1, False)[:2]
 
 
 def uncaptured_keys(runner):
@@ -195,16 +193,9 @@ class TestTalkerCapture:
 
     def test_only_capture_is_forced(self, out_of_tree, tmp_path):
         with omni_installed(tmp_path, "0.28.0") as omni, applied(CAPTURE):
-            runner, explicit = make_runner(omni), []
-
-            def failing_capture(device):
-                explicit.append(talker_key(runner, 2, force_uniform_decode=False)[1].uniform)
-                raise MemoryError
-
-            omni.graph_capture = failing_capture
-            with pytest.raises(MemoryError):
-                runner._capture_talker_mtp_graphs()
-            assert explicit == [False]
+            runner = make_runner(omni)
+            runner._capture_talker_mtp_graphs()
+            runner.input_batch.num_computed_tokens_cpu[:] = 0
             assert not talker_key(runner, 2)[1].uniform  # One-token prefills.
 
     def test_harmless_with_an_ascend_that_lacks_the_trigger(self, out_of_tree, tmp_path):
