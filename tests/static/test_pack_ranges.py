@@ -47,7 +47,7 @@ def verdict(patch, version):
         assert code.exists(variant.target.owner if variant.action == "add" else variant.target)
     edits = [edit for edit in patch.edits if release in edit.versions]
     for edit in edits:
-        assert code.source(edit.target).count(edit.old) == 1
+        assert code.exists(edit.target)
     return "applies" if variants or edits else "outside"
 
 

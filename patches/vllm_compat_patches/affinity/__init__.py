@@ -51,11 +51,11 @@ numa.probe(f"{__name__}.probe:workers_are_bound")
 
 
 @numa.wrap(f"{NUMA_UTILS}:get_auto_numa_nodes", versions=">=0.20")
-def _knowing_npus(original: Callable[[], list[int] | None]) -> Callable[[], list[int] | None]:
+def _knowing_npus(original: Callable[..., Any]) -> Callable[..., Any]:
     from vllm_compat_patches.affinity.binding import visible_nodes
 
-    def get_auto_numa_nodes() -> list[int] | None:
-        return visible_nodes() or original()
+    def get_auto_numa_nodes(*args: Any, **kwargs: Any) -> Any:
+        return visible_nodes() or original(*args, **kwargs)
 
     return get_auto_numa_nodes
 
@@ -69,8 +69,10 @@ def _with_cpus_of_their_own(original: Callable[..., Any]) -> Callable[..., Any]:
         local_rank: int,
         dp_local_rank: int | None = None,
         process_kind: str = "worker",
+        *args: Any,  # Every launch comes this way, so what a later release adds must pass.
+        **kwargs: Any,
     ) -> Any:
-        launch = original(vllm_config, local_rank, dp_local_rank, process_kind)
+        launch = original(vllm_config, local_rank, dp_local_rank, process_kind, *args, **kwargs)
         return planned_launch(launch, vllm_config.parallel_config, dp_local_rank, process_kind)
 
     return configure_subprocess

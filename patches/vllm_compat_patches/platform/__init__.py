@@ -17,7 +17,7 @@ dispatch_key = Patch(
         'An out-of-tree accelerator that sets no dispatch_key inherits "CPU", so vLLM registers '
         'its torch ops for the wrong device. It gets "PrivateUse1" instead. A platform is left '
         "alone if it sets a key, derives from a built-in one such as CpuPlatform, or names a "
-        "device type that torch has built in."
+        "device type that torch has built in or that no library adds to torch."
     ),
     remove_when=released(">=0.7") & source_lacks(_KEY, '"CPU"'),
     upstream="https://github.com/vllm-project/vllm-ascend/pull/17",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from vllm_compat import current_platform
+from vllm_compat_patches._vendors import folders_of
 
 _UNNAMED_BACKEND = "privateuseone"
 
@@ -17,8 +18,11 @@ def _is_private_device(device_type: str) -> bool:
     backend = torch._C._get_privateuse1_backend_name()
     try:
         torch.device(device_type)
-    except RuntimeError:  # The vendor's library is not imported yet.
-        return bool(backend == _UNNAMED_BACKEND)
+    except RuntimeError:
+        # The vendor's library may not be imported yet. A device that has none, and is only a name,
+        # is driven with CPU tensors, for which "CPU" is the right key.
+        has_library = device_type == "npu" or bool(folders_of(f"torch_{device_type}"))
+        return has_library and bool(backend == _UNNAMED_BACKEND)
     return bool(backend == device_type)
 
 

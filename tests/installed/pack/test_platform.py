@@ -51,6 +51,7 @@ def test_without_the_patch_ops_are_registered_for_the_cpu(tmp_path):
     [
         ("cpu", "OOT", {}),
         ("xpu", "OOT", {}),
+        ("only_a_name", "OOT", {}),
         ("npu", "OOT", {"dispatch_key": "CPU"}),
         ("npu", "OOT", {"dispatch_key": "XLA"}),
         ("cuda", "CUDA", {"dispatch_key": "CUDA"}),
