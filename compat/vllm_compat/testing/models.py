@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 
-def make_tiny_model(folder: Path, noise: float = 0.0) -> Path:
-    """Save a seeded, random, two-layer Qwen3 with 256 tokens and no tokenizer.
+def make_tiny_model(folder: Path, noise: float = 0.0, vocab_size: int = 256) -> Path:
+    """Save a seeded, random, two-layer Qwen3 with no tokenizer.
 
     With ``noise`` it is a perturbed copy, which as a draft model is right only some of the time.
     """
@@ -16,7 +16,7 @@ def make_tiny_model(folder: Path, noise: float = 0.0) -> Path:
 
     # Qwen3, since vLLM runs it on its own layers; Llama goes through its Transformers backend.
     config = Qwen3Config(
-        vocab_size=256,
+        vocab_size=vocab_size,
         hidden_size=128,
         intermediate_size=256,
         num_hidden_layers=2,

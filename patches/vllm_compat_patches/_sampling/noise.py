@@ -89,7 +89,9 @@ def _times(hashes: Tensor) -> Tensor:
     """-log(1 - u), where u is (hash + 0.5) / 2**32. The short times, which win, are the finest."""
     negated = hashes.float().add_(0.5).mul_(-(2.0**-32))
     negated -= negated.ceil()  # A hash that reads as negative is 2**32 too low.
-    return negated.clamp_(min=2.0**-24 - 1).log1p_().neg_()
+    rest = negated.clamp_(min=2.0**-24 - 1) + 1
+    # The logarithm, mended by what that sum rounded away. On a CPU log1p is ten times slower.
+    return (rest - 1).sub_(negated).div_(rest).sub_(rest.log_())
 
 
 def _precise_times(lower: Tensor, upper: Tensor) -> Tensor:

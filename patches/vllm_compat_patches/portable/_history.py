@@ -99,14 +99,17 @@ class _Texts:
         self, slots: Tensor, local_pos: Tensor, table: Tensor, total_len: Tensor, inputs: Tensor
     ) -> None:
         self._table, self._inputs, self._slot = table, inputs, slots[:, None]
+        self._has_drafts = _most_drafts(slots) > 0
         self.drafts = local_pos[:, None]
         self.length = total_len[self._slot] + self.drafts
 
     def back(self, distance: Tensor) -> Tensor:
         """The token this far from the end, where the last is at 1. The caller minds the start."""
+        settled = load(self._table, self._slot, self.length - distance)
+        if not self._has_drafts:
+            return settled
         row = columns(distance, len(self._slot))[:, None]
         draft = self._inputs[(row + 1 - distance).clamp_(0, len(self._slot) - 1)]
-        settled = load(self._table, self._slot, self.length - distance)
         return torch.where(distance <= self.drafts, draft, settled)
 
 

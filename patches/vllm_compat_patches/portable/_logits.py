@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, inf
 
 from .._sampling import host
+from .._sampling.vocabulary import slabs_of
 from ._ragged import columns
 
 
@@ -21,7 +22,14 @@ def temperature(logits: Tensor, expanded_idx_mapping: Tensor, temperature: Tenso
 
 def min_p(logits: Tensor, expanded_idx_mapping: Tensor, min_p: Tensor) -> None:
     floor = logits.amax(1).float() + min_p[expanded_idx_mapping].float().log()
-    logits.masked_fill_(logits < floor[:, None], -inf)
+    for slab in slabs_of(logits, logits.shape[1]):
+        part = logits[:, slab]
+        keep_only(part, torch.ge(part, floor[:, None], out=torch.empty_like(part)))
+
+
+def keep_only(logits: Tensor, ones: Tensor) -> None:
+    """Ban the tokens that have a zero, and use up `ones`. A CPU is slower with masks of booleans."""
+    logits.clamp_(max=ones.sub_(0.5).mul_(inf).to(logits.dtype))
 
 
 def bias(

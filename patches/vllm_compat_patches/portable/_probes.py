@@ -10,7 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, inf
 from torch.overrides import TorchFunctionMode
+from vllm.platforms import current_platform
 from vllm.sampling_params import SamplingParams
+
+from vllm_compat import CannotRun
 
 from .._probing import preparing
 from .._sampling.probing import on_device
@@ -20,6 +23,8 @@ _PROMPT = [4, 1, 2, 4, 1]
 
 
 def _upstream(module: str) -> Any:
+    if not current_platform.device_type:
+        raise CannotRun("vLLM has found no platform, and its runner's buffers need one")
     return import_module(f"{RUNNER}.{module}")
 
 

@@ -10,11 +10,14 @@ import torch
 from torch import Tensor, inf
 
 from .._sampling import host
+from .._sampling.vocabulary import slabs_of
+from ._logits import keep_only
 from ._ragged import columns
 
 #: A probability has 30 bits that can be set, and they order as its value does. They are searched
 #: this many at a time.
 _DIGIT = 10
+_HIGHEST = 2**_DIGIT - 1
 
 
 def top_k_top_p(
@@ -47,27 +50,39 @@ def _top_k(logits: Tensor, k: Tensor, p: Tensor | None) -> None:
 def _top_p(logits: Tensor, p: Tensor) -> None:
     """Find the lowest probability that stays, digit by digit, from histograms of the mass."""
     shares = logits.softmax(1, dtype=torch.float32)
-    bits, bins = shares.view(torch.int32), 2**_DIGIT
-    # The bits found so far, and the mass that is still to be kept among tokens that have them.
+    # The digits found so far, and the mass that is still to be kept among tokens that have them.
     found, wanted = torch.zeros_like(p, dtype=torch.int32), p
-    place = torch.empty_like(bits, dtype=torch.int64)
     for shift in (2 * _DIGIT, _DIGIT, 0):
-        # The highest digit goes to bin 1. Bin 0 and the last one take the tokens outside.
-        top = (found + 1) << _DIGIT
-        place.copy_((bits >> shift).neg_().add_(top).clamp_(0, bins + 1))
-        mass = shares.new_zeros(len(p), bins + 2).scatter_add_(1, place, shares)
-        mass[:, 0].zero_()
-        mass = mass[:, :bins].cumsum(1)
-        whole_bins = (mass < wanted).sum(1, keepdim=True).clamp_(min=1)
-        wanted = wanted - mass.gather(1, whole_bins - 1)
-        found = top - whole_bins.int()
+        # The mass of the highest digits, from none of them to all but one.
+        above = _histogram(shares, found, shift).flip(1).cumsum(1)
+        above = torch.nn.functional.pad(above[:, :-1], (1, 0))
+        passed = (above[:, 1:] < wanted).sum(1, keepdim=True)
+        wanted = wanted - above.gather(1, passed)
+        found = (found << _DIGIT) + (_HIGHEST - passed.int())
     lowest = found.view(torch.float32)
     ties = (wanted / lowest).ceil_().clamp_(min=1)
     _cut(logits, shares, lowest.masked_fill(p >= 1, -inf), ties)
 
 
+def _histogram(shares: Tensor, found: Tensor, shift: int) -> Tensor:
+    """The mass by the digit at `shift`, of the probabilities that start with the digits found."""
+    mass = shares.new_zeros(len(shares), _HIGHEST + 1)
+    for slab in slabs_of(shares, shares.shape[1]):
+        part = shares[:, slab]
+        bits = part.view(torch.int32) >> shift
+        if shift < 2 * _DIGIT:
+            part = torch.eq(bits >> _DIGIT, found, out=torch.empty_like(part)).mul_(part)
+        mass.scatter_add_(1, bits.bitwise_and_(_HIGHEST).long(), part)
+    return mass
+
+
 def _cut(logits: Tensor, scores: Tensor, lowest: Tensor, ties: Tensor) -> None:
     """Keep the tokens that score above `lowest`, and the first `ties` that equal it."""
-    is_tie = scores == lowest
-    is_late = is_tie.cumsum(1, dtype=torch.int32) > ties
-    logits.masked_fill_((scores < lowest) | (is_tie & is_late), -inf)
+    ties = ties.clamp(max=logits.shape[1]).int()
+    for slab in slabs_of(logits, logits.shape[1]):
+        part = scores[:, slab]
+        is_tie = torch.eq(part, lowest, out=torch.empty_like(part, dtype=torch.int32))
+        rank = is_tie.cumsum(1, dtype=torch.int32)
+        ties, allowed = ties - rank[:, -1:], ties
+        is_kept = torch.gt(part, lowest, out=torch.empty_like(part))
+        keep_only(logits[:, slab], is_kept.add_(rank.le_(allowed).mul_(is_tie)))

@@ -61,6 +61,8 @@ def cpu():
         mock.patch.object(CpuPlatform, "get_cpu_architecture", lambda *_: CpuArchEnum.X86),
         mock.patch.object(platforms, "_current_platform", CpuPlatform()),
         mock.patch(f"{RUNNER}.buffer_utils.is_pin_memory_available", lambda: False),
+        mock.patch("vllm.utils.torch_utils.PIN_MEMORY", False),
+        mock.patch("vllm_compat_patches.portable._probes.current_platform", CpuPlatform()),
         mock.patch(f"{RUNNER}.buffer_utils.UvaBuffer", UvaBuffer),
     ):
         yield
