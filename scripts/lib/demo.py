@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 from lib.envs import heartbeat, say
 from vllm_compat import CompatError
-from vllm_compat.testing.engine import EngineRun, run_engine
+from vllm_compat.testing.engine import EngineFailed, EngineRun, run_engine
 from vllm_compat.testing.models import transformers_tokens
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -21,7 +22,7 @@ NGRAM = {
     "prompt_lookup_min": 1,
     "prompt_lookup_max": 4,
 }
-SAMPLER = "vllm_compat_patches.rejection_sampler"
+KERNELS, SAMPLER = "vllm_compat_patches.portable", "vllm_compat_patches.rejection_sampler"
 SAMPLER_CORE = f"{SAMPLER}._core:verify"
 
 
@@ -32,20 +33,21 @@ def main(question: str) -> int:
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     if len(prompt) > MAX_PROMPT:
         raise CompatError(f"The prompt has {len(prompt)} tokens. Keep it to {MAX_PROMPT}.")
-    with step("Generating with transformers, to compare"):
-        expected = transformers_tokens(folder, [prompt], MAX_TOKENS)
     with step("Starting vLLM on the CPU and generating with n-gram speculation"):
         run = run_engine(
             folder,
             [prompt],
             max_tokens=MAX_TOKENS,
-            watch=[SAMPLER],
+            watch=[KERNELS, SAMPLER],
             speculative_config=NGRAM,
             max_model_len=1024,
             skip_tokenizer_init=False,
         )
+    with step("Generating with transformers, to compare"):
+        expected = transformers_tokens(folder, [prompt], MAX_TOKENS)
 
-    print(f"\nvLLM {metadata.version('vllm')}, {MODEL}\n")
+    triton = "Triton interpreted" if find_spec("triton") else "no Triton installed"
+    print(f"\nvLLM {metadata.version('vllm')}, {triton}, {MODEL}\n")
     print(f"Prompt: {question}")
     print(f"Answer: {tokenizer.decode(run.tokens[0], skip_special_tokens=True)}\n")
     print(table(run.status["processes"]))
@@ -56,8 +58,9 @@ def main(question: str) -> int:
         print(f"FAILED: {problem}")
     if not problems:
         print(
-            f"OK: the worker (pid {run.workers[0]['pid']}) ran the patched rejection sampler "
-            f"{run.calls[0][SAMPLER_CORE]} times, and the tokens equal transformers'."
+            f"OK: the worker (pid {run.workers[0]['pid']}) made {calls_into(KERNELS, run)} calls "
+            f"into the portable kernels, ran the patched rejection sampler "
+            f"{run.calls[0][SAMPLER_CORE]} times, and gave the same tokens as transformers."
         )
     return 1 if problems else 0
 
@@ -76,8 +79,14 @@ def fetch_model() -> tuple[str, Any]:
     return folder, AutoTokenizer.from_pretrained(folder)
 
 
+def calls_into(package: str, run: EngineRun) -> int:
+    return sum(count for name, count in run.calls[0].items() if name.startswith(package))
+
+
 def problems_of(run: EngineRun, expected: list[list[int]]) -> list[str]:
     problems = [str(problem) for problem in run.status["problems"]]
+    if not calls_into(KERNELS, run):
+        problems.append("the worker ran no portable kernel. Is Triton installed?")
     if not run.drafted:
         problems.append("no token was drafted. Use a prompt whose answer repeats some of it.")
     elif not run.calls[0].get(SAMPLER_CORE):
@@ -110,6 +119,9 @@ def step(title: str) -> Iterator[None]:
 if __name__ == "__main__":
     try:
         sys.exit(main(sys.argv[1]))
+    except EngineFailed as error:
+        print(f"FAILED: {error}")
+        sys.exit(1)
     except CompatError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -28,12 +28,7 @@ def upstream(module):
 @cache
 def replaced():
     """Force the patches, and give the module and name of all that they have replaced."""
-    import triton.language as tl
-    from triton.language.extra import libdevice
-
-    # The interpreter has no libdevice.
-    libdevice.log1p, libdevice.isnan = (lambda x: tl.log(1 + x)), (lambda x: x != x)
-    _mend_the_top_k_kernel()
+    mend_the_interpreter()
     patches = [p for p in load_pack("vllm_compat_patches").patches if p.id.startswith("portable.")]
     targets = {v.target for p in patches for v in p.variants if v.action == "replace"}
     modules = [(import_module(target.module), target.name) for target in sorted(targets)]
@@ -42,9 +37,12 @@ def replaced():
     return [*modules, (upstream("spec_decode.rejection_sampler_utils"), "rejection_sample")]
 
 
-def _mend_the_top_k_kernel():
-    """It takes a loop's variable for a tensor, which it is not under the interpreter."""
+def mend_the_interpreter():
+    """It has no libdevice, and the top-k kernel needs a loop's variable to be a tensor."""
     import triton.language as tl
+    from triton.language.extra import libdevice
+
+    libdevice.log1p, libdevice.isnan = (lambda x: tl.log(1 + x)), (lambda x: x != x)
 
     class Language:
         def __getattr__(self, name):

@@ -1,0 +1,81 @@
+"""Run a mix of requests through engines in this process. Arguments: output, model, draft model.
+
+With Triton interpreted it runs vLLM's own kernels, the rejection sampler's included.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from vllm import LLM, SamplingParams
+from vllm.sampling_params import StructuredOutputsParams
+from vllm.triton_utils import HAS_TRITON
+
+from vllm_compat.testing import reference_engine_args
+
+#: The first 64 tokens fill blocks that later requests find in the prefix cache.
+SHARED = [(7 * place) % 23 + 65 for place in range(64)]
+SETTINGS = {
+    "greedy": {"temperature": 0},
+    "temperature": {"temperature": 0.7, "logprobs": 2},
+    "top-k": {"top_k": 5, "min_p": 0.05},
+    "top-p": {"top_p": 0.6, "prompt_logprobs": 1},
+    "penalties": {"repetition_penalty": 1.5, "frequency_penalty": 0.5, "presence_penalty": 0.5},
+    "bias": {"allowed_token_ids": [65, 66, 67], "logit_bias": {66: 1.0}, "bad_words": ["ab"]},
+    "minimum length": {"min_tokens": 5, "stop_token_ids": [9], "logit_bias": {9: 30.0}},
+    "structured": {"structured_outputs": StructuredOutputsParams(regex="[a-f]{4}-[0-9]{20}")},
+}
+
+
+def generate(model, speculation):
+    # Three blocks cannot hold two requests to their ends, and no prompt fits in one step.
+    tight = {"block_size": 32, "num_gpu_blocks_override": 5, "max_num_batched_tokens": 48}
+    options = {"max_model_len": 128, "skip_tokenizer_init": False, "disable_log_stats": False}
+    llm = LLM(model, **reference_engine_args() | tight | options, speculative_config=speculation)
+    prompts = [{"prompt_token_ids": SHARED + [70 + n] * (26 - n)} for n in range(len(SETTINGS))]
+    params = [SamplingParams(max_tokens=10, seed=n, **s) for n, s in enumerate(SETTINGS.values())]
+    outputs = dict(zip(SETTINGS, llm.generate(prompts, params, use_tqdm=False), strict=True))
+    counters = {m.name: m.value for m in llm.get_metrics() if hasattr(m, "value")}
+    llm.llm_engine.engine_core.shutdown()
+    scored = [
+        *outputs["temperature"].outputs[0].logprobs,
+        *outputs["top-p"].prompt_logprobs[1:],
+    ]
+    return {
+        "tokens": {name: output.outputs[0].token_ids for name, output in outputs.items()},
+        "text": outputs["structured"].outputs[0].text,
+        "ranks": [[(token, score.rank) for token, score in step.items()] for step in scored],
+        "logprobs": [score.logprob for step in scored for score in step.values()],
+        "counters": counters,
+    }
+
+
+def refusal(model):
+    try:
+        LLM(model, **reference_engine_args(), speculative_config={"method": "suffix"})
+    except ValueError as error:
+        return str(error)
+
+
+def main(output, model, draft_model):
+    if HAS_TRITON:
+        import kernel_twins
+
+        kernel_twins.mend_the_interpreter()
+    steps = {"num_speculative_tokens": 2}
+    drafter = {
+        "method": "draft_model",
+        "model": draft_model,
+        "draft_sample_method": "probabilistic",
+    }
+    report = {
+        "plain": generate(model, None),
+        "ngram": generate(model, {"method": "ngram", "prompt_lookup_min": 1, **steps}),
+        "draft model": generate(model, drafter | steps),
+        "refusal": None if HAS_TRITON else refusal(model),
+    }
+    Path(output).write_text(json.dumps(report))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
