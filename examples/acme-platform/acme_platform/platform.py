@@ -8,7 +8,7 @@ from acme_platform import COLLECTIVES, DEVICE
 
 class AcmePlatform(Platform):
     _enum = PlatformEnum.OOT
-    device_name = "acme"
+    device_name = DEVICE
     device_type = DEVICE
     dispatch_key = "CPU" if DEVICE == "cpu" else "PrivateUse1"
     dist_backend = COLLECTIVES
