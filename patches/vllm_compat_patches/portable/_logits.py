@@ -28,7 +28,7 @@ def min_p(logits: Tensor, expanded_idx_mapping: Tensor, min_p: Tensor) -> None:
 
 
 def keep_only(logits: Tensor, ones: Tensor) -> None:
-    """Ban the tokens that have a zero, and use up `ones`. A CPU is slower with masks of booleans."""
+    """Ban the tokens that have a zero, and use up `ones`. A CPU is slower with boolean masks."""
     logits.clamp_(max=ones.sub_(0.5).mul_(inf).to(logits.dtype))
 
 

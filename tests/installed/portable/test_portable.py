@@ -16,6 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vllm_compat
+from checkout import ROOT
+from manual import blocks
 from one_patch import on_platform, platform_class
 from vllm_compat._select.packs import load_pack
 from vllm_compat.testing import reference_environment
@@ -153,6 +155,17 @@ def test_a_kernel_that_the_platform_registers_stays(platform_first):
     assert records["portable.sampling"].state == "active"
     assert records["portable.bias"].state == "superseded"
     assert not any(record.overwritten for record in records.values())
+
+
+def test_the_example_in_the_docs_replaces_its_kernel(tmp_path, monkeypatch):
+    (example,) = blocks(ROOT / "docs/portable.md", "python")
+    (tmp_path / "min_p_pack.py").write_text(example)
+    monkeypatch.syspath_prepend(tmp_path)
+    min_p, torch = import_module(f"{RUNNER}.sample.min_p"), import_module("torch")
+    logits = torch.tensor([[0.0, 3.0]])
+    with running("portable.*", VCOMPAT_PACKS="min_p_pack"):
+        min_p.apply_min_p(logits, torch.tensor([0]), torch.tensor([0.5]))
+    assert logits.tolist() == [[-torch.inf, 3]]
 
 
 def config(speculator=None, **changes):
