@@ -19,12 +19,21 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def measure(*words: str, cwd: str | None = None, repeats: int = 1) -> Cost:
-    """The quickest of some fresh processes, start-up included."""
+def measure(
+    *words: str,
+    cwd: str | None = None,
+    repeats: int = 1,
+    program: str = sys.executable,
+    env: dict[str, str] | None = None,
+) -> Cost:
+    """The quickest of some fresh processes, start-up included.
+
+    CPU time counts its children too. Memory is that of the largest process.
+    """
     costs = []
     for _ in range(repeats):
         start = time.perf_counter()
-        child = subprocess.Popen([sys.executable, *words], cwd=cwd, stdout=subprocess.DEVNULL)
+        child = subprocess.Popen([program, *words], cwd=cwd, env=env, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
         if child.returncode:
