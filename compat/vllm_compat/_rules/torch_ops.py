@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from vllm_compat._contacts.typed.ops import LostOp
 from vllm_compat._rules._case import Case, rule
@@ -16,6 +17,6 @@ def judge(case: Case[LostOp]) -> Iterator[Finding]:
         Verdict.MISSING,
         f"using `{name}` raises AttributeError",
         "Call what upstream now calls, or register the op yourself.",
-        change=case.change(case.target, f"is no longer registered as `{name}`"),
+        change=replace(case.change(case.target, "is no longer registered"), symbol=name, new=None),
         order=4,
     )

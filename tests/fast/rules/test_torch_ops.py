@@ -1,7 +1,7 @@
 from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
 
 OP = "def fuse_impl({}): ...\ndirect_register_custom_op(\n op_name='fuse',\n op_func=fuse_impl,\n)"
-OLD, GONE = OP.format("a"), "def fuse_impl(a): ...\nlabel = 'fuse'"
+OLD, GONE = OP.format("a"), "def fuse_impl(a): ...\ncustom_ops = ['fuse', 'vllm::fuse']"
 
 
 def calling(*lines, top=""):
@@ -18,7 +18,7 @@ CASES = [
         "missing",
         finding={
             "contact": "call",
-            "change": "vllm.m:fuse_impl is no longer registered as `torch.ops.vllm.fuse`",
+            "change": "torch.ops.vllm.fuse is no longer registered",
             "detail": "using `torch.ops.vllm.fuse` raises AttributeError",
         },
     ),

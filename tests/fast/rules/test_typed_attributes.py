@@ -127,7 +127,12 @@ CASES = [
         "a subclass sets it for its parent's sake",
         OLD,
         BARE,
-        using("Sub()", top=setting("super().__init__()", "self.own = 1", "self.size = 2  # here")),
+        using(
+            "Sub()",
+            top=setting(
+                "super().__init__()", "self.own = 1", "self.size = len(())", "self.size = 2  # here"
+            ),
+        ),
         "missing",
         finding={"kind": "no-op", "change": "vllm.m:C.size is gone"},
     ),
@@ -153,6 +158,13 @@ CASES = [
         "from vllm.m import platform\ndef new(*args, **kwargs):\n    platform.seed()  # here",
         "missing",
         finding={"change": "vllm.m:C.seed"},
+    ),
+    Upgrade(
+        "its class is gone, which the import shows",
+        "class C:\n size = 1",
+        "",
+        "from vllm.m import C  # here\ndef new(*args, **kwargs):\n    return C.size",
+        "missing",
     ),
     Upgrade(
         "a store to what is now a property",
@@ -196,6 +208,16 @@ CASES = [
             top="class Own:\n name = ''\nclass Sub(C):\n def go(self):\n  self.items = Own()",
         ),
         "ok",
+    ),
+    Upgrade(
+        "or one of vLLM's, as it may choose",
+        holding("Item"),
+        holding("Item").replace("name", "title"),
+        using(
+            "return c.items.name  # here",
+            top="class Own:\n name = ''\n def go(self):\n  self.items = Own()\n  self.items = Item()",
+        ),
+        "missing",
     ),
     Upgrade(
         "it is now a buffer",
@@ -247,6 +269,17 @@ CASES = [
         BARE,
         using("try:", "    return c.size", "except AttributeError:", "    return 1"),
         "ok",
+    ),
+    Upgrade(
+        "a catch-all is a guard only around a few statements",
+        OLD,
+        BARE,
+        using(
+            *("try:", "    c.size", "except Exception:", "    pass"),
+            *("try:", *["    print()"] * 12, "    c.size", "except AttributeError:", "    pass"),
+            *("try:", *["    print()"] * 12, "    c.size  # here", "except Exception:", "    pass"),
+        ),
+        "missing",
     ),
     Upgrade(
         "a list becomes one object",

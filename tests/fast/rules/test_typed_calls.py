@@ -60,6 +60,13 @@ CASES = [
         finding={"detail": "passes `b` twice"},
     ),
     Upgrade("the rest is unpacked", NARROW, WIDER, using("c.run(*args)", "c.run(**kwargs)"), "ok"),
+    Upgrade(
+        "what is unpacked cannot fill it",
+        NARROW,
+        "class C:\n def run(self, a, *, b): ...",
+        using("c.run(*args)  # here", "c.run(1, **kwargs)"),
+        "signature",
+    ),
     Upgrade("it never bound, but a subclass may", WIDER, WIDER, using("c.run(1)"), "ok"),
     Upgrade(
         "through super()",

@@ -39,7 +39,7 @@ def start(tmp_path):
         path.parent.mkdir()
         path.write_text(PRELUDE + textwrap.dedent(text), encoding="utf-8")
         started.append(Checker(tmp_path / "home", [path.parent], path.parent))
-        started[0].load([(path, path.read_bytes())])
+        started[0].load([path])
         return started[0], path
 
     yield start

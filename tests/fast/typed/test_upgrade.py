@@ -8,7 +8,7 @@ import pytest
 from source_trees import write
 from upgrades import command
 from vllm_compat._cli import main
-from vllm_compat._contacts.typed import upgrade
+from vllm_compat._contacts.typed import upgrade, workspace
 from vllm_compat._contacts.typed.checker import Checker, CheckerError
 
 READS = "from vllm.m import C\ndef f(c: C):\n    return c.size{}\n"
@@ -108,6 +108,14 @@ def test_a_constructors_body_gives_other_files_their_types():
     user = "from .holder import H\ndef f(h: H):\n    return h.c.size\n"
     assert breaks(holder=holder.format("1"), user=user) == []
     assert breaks(holder=holder.format("C()")) == ["user.py:3"]
+
+
+def test_a_batch_sees_the_files_of_the_others(monkeypatch):
+    monkeypatch.setattr(workspace, "LINES_IN_A_BATCH", 1)
+    write(Path("new"), {"vllm/m.py": "class C:\n    def __init__(self, a): ...\n"})
+    child = "from vllm.m import C\nclass Child(C): ...\n"
+    user = "from .child import Child\nChild()\n"
+    assert breaks(a=READS.format(""), child=child, user=user) == ["a.py:3", "user.py:2"]
 
 
 def test_an_edit_of_vllm_is_seen():

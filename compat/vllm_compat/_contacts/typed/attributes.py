@@ -41,7 +41,8 @@ def compare_attribute(pair: Pair, node: ast.Attribute, *, is_store: bool) -> Dif
 
 def compare_forwarded(pair: Pair, node: ast.Attribute) -> Difference | None:
     """For ``current_platform.name``. The checker takes a ``__getattr__`` to supply any name."""
-    if pair.target.spots(pair.draft, node):
+    draft = pair.draft
+    if pair.target.spots(draft, node) or not pair.target.type_of(draft, node.value).present:
         return None
     return compare_attribute(pair, node, is_store=False)
 

@@ -20,8 +20,8 @@ class Arguments(NamedTuple):
     positionals: list[ast.expr]
     #: A key of an unpacked dict has no node.
     keywords: dict[str, ast.expr | None]
-    #: Whether it may pass more than these.
-    is_open: bool
+    #: The kinds of parameter that a ``*`` or a ``**`` may fill besides.
+    may_fill: set[object]
 
 
 class Landing(NamedTuple):
@@ -39,20 +39,22 @@ class Landing(NamedTuple):
 
 def arguments_of(call: ast.Call, path: Sequence[ast.AST]) -> Arguments:
     """`path` holds the nodes around the call."""
-    positionals, is_open = [], False
+    positionals: list[ast.expr] = []
+    may_fill: set[object] = set()
     for argument in call.args:
-        is_open |= isinstance(argument, ast.Starred)
-        if not is_open:
-            positionals.append(argument)
+        if isinstance(argument, ast.Starred):
+            may_fill.update(_POSITIONAL)
+            break
+        positionals.append(argument)
     keywords: dict[str, ast.expr | None] = {}
     for keyword in call.keywords:
         if keyword.arg is None:
             keys, are_all = _keys_of(keyword.value, path)
             keywords.update(dict.fromkeys(keys))
-            is_open |= not are_all
+            may_fill.update(() if are_all else _BY_NAME)
         elif keyword.arg not in _LAUNCH_OPTIONS or not isinstance(call.func, ast.Subscript):
             keywords[keyword.arg] = keyword.value
-    return Arguments(positionals, keywords, is_open)
+    return Arguments(positionals, keywords, may_fill)
 
 
 def _keys_of(unpacked: ast.expr, path: Sequence[ast.AST]) -> tuple[list[str], bool]:
@@ -114,13 +116,10 @@ def land(arguments: Arguments, signature: Signature) -> Landing:
         if value is not None:
             landed[value] = parameter
     missing = []
-    for parameter in parameters if not arguments.is_open else ():
-        is_required = parameter.default is Parameter.empty
-        if (
-            is_required
-            and parameter.kind in _POSITIONAL + _BY_NAME
-            and parameter.name not in filled
-        ):
+    unfillable = {*_POSITIONAL, *_BY_NAME} - arguments.may_fill
+    for parameter in parameters:
+        is_required = parameter.default is Parameter.empty and parameter.kind in unfillable
+        if is_required and parameter.name not in filled:
             missing.append(parameter.name)
     surplus = max(len(arguments.positionals) - len(by_position), 0)
     if Parameter.VAR_POSITIONAL in kinds:

@@ -104,6 +104,7 @@ class Checker:
 
     def __init__(self, home: Path, roots: Sequence[Path], project: Path) -> None:
         self._count = 0
+        self._documents: dict[Path, dict[str, str]] = {}
         self._process = _start(home)
         self._watchdog = threading.Timer(MAX_SECONDS, self._process.kill)
         self._watchdog.daemon = True
@@ -118,14 +119,20 @@ class Checker:
             },
         }
 
-    def load(self, files: Iterable[tuple[Path, bytes]]) -> None:
-        """Name all files to be asked about at once: each later one would undo work."""
+    def load(self, paths: Iterable[Path]) -> None:
+        """Name the files to be asked about at once: each later one costs a new look at all."""
         self._ask("initialize", self._options)
         self._send({"method": "initialized", "params": {}})
-        for path, text in files:
-            document = {"uri": path.as_uri(), "languageId": "python", "version": 1}
-            params = {"textDocument": {**document, "text": text.decode()}}
-            self._send({"method": "textDocument/didOpen", "params": params})
+        for path in paths:
+            self._open(path)
+
+    def _open(self, path: Path) -> dict[str, str]:
+        if path not in self._documents:
+            self._documents[path] = {"uri": path.as_uri()}
+            text = path.read_text(encoding="utf-8")
+            document = {"uri": path.as_uri(), "languageId": "python", "version": 1, "text": text}
+            self._send({"method": "textDocument/didOpen", "params": {"textDocument": document}})
+        return self._documents[path]
 
     def close(self) -> None:
         self._watchdog.cancel()
@@ -134,7 +141,7 @@ class Checker:
             self._process.communicate()
 
     def complaints(self, path: Path) -> list[Complaint]:
-        report = self._ask("textDocument/diagnostic", {"textDocument": _document(path)})
+        report = self._ask("textDocument/diagnostic", {"textDocument": self._open(path)})
         found = []
         for item in report["items"]:
             code, message = item.get("code"), item["message"].partition("\n")[0]
@@ -168,7 +175,7 @@ class Checker:
 
     def _ask_at(self, question: str, path: Path, at: Point) -> Any:
         position = {"line": at.line - 1, "character": at.column}
-        params = {"textDocument": _document(path), "position": position}
+        params = {"textDocument": self._open(path), "position": position}
         return self._ask(f"textDocument/{question}", params)
 
     def _ask(self, method: str, params: object) -> Any:
@@ -212,11 +219,6 @@ def _ended() -> CheckerError:
 @lru_cache(maxsize=4096)
 def _path(uri: str) -> Path:
     return Path(unquote(urlsplit(uri).path))
-
-
-@lru_cache(maxsize=16)
-def _document(path: Path) -> dict[str, str]:
-    return {"uri": path.as_uri()}
 
 
 def _point(position: dict[str, int]) -> Point:

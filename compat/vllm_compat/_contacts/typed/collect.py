@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import Contact, ContactKind
+from vllm_compat._contacts.evaluator.statements import caught_names, recovering
 from vllm_compat._contacts.evaluator.values import FunctionValue, atoms_of
 from vllm_compat._contacts.evaluator.worlds import in_vllm
 from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._contacts.typed.differences import Difference, How
-from vllm_compat._contacts.typed.outline import names_read
+from vllm_compat._contacts.typed.drafts import sets_a_switch
+from vllm_compat._contacts.typed.outline import names_read, statements
 from vllm_compat._contacts.typed.shims import OwnClasses
 from vllm_compat._contacts.typed.spans import nodes_around
 from vllm_compat._contacts.typed.upgrade import compare_plugin
@@ -22,6 +24,7 @@ from vllm_compat._resolve.scopes import DefNode, dotted
 from vllm_compat._upstream.release import Release
 
 _OF_CALLS = (How.UNBOUND, How.SHIFTED, How.REFUSED, How.RETURNS)
+_MAX_TRIED_STATEMENTS = 12
 #: What the code raises at once. The other faults strike later, or are silent.
 _RAISES = {How.GONE: "AttributeError", How.READ_ONLY: "AttributeError", How.UNBOUND: "TypeError"}
 
@@ -59,8 +62,10 @@ class Use(NamedTuple):
         return getattr(getattr(named, "value", None), "attr", "")
 
     @property
-    def is_in_copied_constructor(self) -> bool:
-        """Such a copy sets all that upstream's did. What it now lacks is another rule's matter."""
+    def is_upkeep(self) -> bool:
+        """Whether a store only mirrors upstream's own, as a copied constructor's do."""
+        if not sets_a_switch(self.path[-2]):
+            return True
         function = self.function
         if function is None or "init" not in function.name:
             return False
@@ -80,7 +85,7 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
             continue
         reach = survey.reach_of(use.file, node, release)
         error = _RAISES.get(difference.how)
-        if not reach.may_run or (error and survey.catches(use.file, node, error)):
+        if not reach.may_run or (error and _is_expected(survey, use, node, error)):
             continue
         if not survey.reach_of(use.file, node, base).may_run:
             if difference.how is How.SHIFTED:  # It may have been written for the new order.
@@ -97,6 +102,18 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
             yield TypedCall(**vars(contact))
         else:
             yield TypedAttribute(**vars(contact))
+
+
+def _is_expected(survey: Survey, use: Use, node: ast.expr, error: str) -> bool:
+    """A catch-all around a whole job only reports that the job has failed."""
+    if not survey.catches(use.file, node, error):
+        return False
+    tries = [outer for outer in use.path if isinstance(outer, ast.Try)]
+    for outer in tries:
+        is_short = sum(1 for _ in statements(outer, nested=False)) <= _MAX_TRIED_STATEMENTS
+        if is_short or error in caught_names(recovering(outer)):
+            return True
+    return not tries
 
 
 def _uses(survey: Survey, release: Release, base: Release) -> list[Use]:
@@ -131,7 +148,7 @@ def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> lis
         if how is How.GONE:
             is_own = symbol in adopted or firsts[symbol, use.function].difference.how is How.UNREAD
         else:
-            is_own = use.sets_on_self and (symbol.name in read or use.is_in_copied_constructor)
+            is_own = use.sets_on_self and (symbol.name in read or use.is_upkeep)
         if not is_own:
             kept.append(use)
     return kept

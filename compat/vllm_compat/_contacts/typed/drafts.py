@@ -139,7 +139,7 @@ class Draft:
         """Turns ``self.b = 1`` into ``Base().b; self.b = 1``, if the file never reads ``b``."""
         bases = [base for base in map(dotted, cls.bases) if base and not self.is_unrelated(base[0])]
         for node in statements(cls, nested=True) if bases else ():
-            if not isinstance(node, ast.Assign) or node in self.probes:
+            if not isinstance(node, ast.Assign) or not sets_a_switch(node) or node in self.probes:
                 continue
             store = node.targets[0]
             if not isinstance(store, ast.Attribute) or dotted(store.value) != ["self"]:
@@ -176,6 +176,12 @@ class Draft:
             elif isinstance(node, ast.AST) and node not in self._emptied:
                 yield node
                 waiting += [getattr(node, field, None) for field in node._fields]
+
+
+def sets_a_switch(node: ast.AST) -> bool:
+    """A constant on ``self`` overrides a choice of upstream's. Other values only mirror it."""
+    value = getattr(node, "value", None)
+    return isinstance(value, ast.Constant) and value.value is not None
 
 
 def _attributes_named_by(call: ast.Call) -> list[str]:

@@ -80,6 +80,8 @@ def registered(release: Release, name: str) -> Target | None:
         function = re.search(_QUOTED.format(name) + r",\s*(?:op_func=)?(\w+)\s*[,)]", module.text)
         if function and f"def {function[1]}(" in module.text:
             return Target(module.name, (function[1],))
-        if re.search(rf"""op_name=["']{name}["']|vllm::{name}\b""", module.text):
+        if re.search(
+            rf"""op_name=["']{name}["']|(?:custom_op|define)\(\s*["']vllm::{name}\b""", module.text
+        ):
             return Target(module.name)
     return None

@@ -54,27 +54,31 @@ class OwnClasses:
         return classes
 
     @cached_property
+    def _holds(self) -> set[tuple[str, str]]:
+        """Each attribute that is given a new instance, with the name of its class."""
+        return {pair for cls in self._classes for pair in _HOLDS.findall(cls.text)}
+
+    @cached_property
     def _standing_for(self) -> dict[str, list[_OwnClass]]:
-        """By the name of a base, and by ``.name`` of an attribute that is given an instance."""
-        by_name = defaultdict(list)
+        """By the name of a base, by ``.name`` of an attribute that holds it, and by ``=name``."""
         found = defaultdict(list)
         for cls in self._classes:
-            by_name[cls.name].append(cls)
-        for cls in self._classes:
-            for base in cls.bases:
-                found[base].append(cls)
-            for attribute, made in set(_HOLDS.findall(cls.text)):
-                found[f".{attribute}"] += by_name.get(made, ())
+            for key in (*cls.bases, f"={cls.name}"):
+                found[key].append(cls)
+        for attribute, made in self._holds:
+            found[f".{attribute}"] += found.get(f"={made}", ())
         return dict(found)
 
     def supply(self, name: str, declared: str, holder: str) -> bool:
         """Whether a class of the plugin defines the name, and may stand in for the declared one.
 
-        It may if it is a subclass, or if the plugin puts it in the attribute `holder`.
+        It may if it is a subclass, or if the plugin puts it in the attribute `holder` instead.
         """
         if not declared:
             return False
-        keys, seen = [declared, f".{holder}"], {declared}
+        keys, seen = [declared], {declared}
+        if (holder, declared) not in self._holds or f"={declared}" in self._standing_for:
+            keys.append(f".{holder}")
         for key in keys:
             for cls in self._standing_for.get(key, ()):
                 if defines(cls.text, name):

@@ -137,13 +137,16 @@ def _compare(
             if file.path in checked:
                 draft.prepare_questions()
             workspace.add(draft)
-        sides = Side(workspace, _root(base)), Side(workspace, _root(release))
-        for draft in workspace.drafts.values():
-            path = draft.file.path
-            if path not in checked:
-                continue
-            try:
-                results[path] = compare_file(Pair(draft, *sides))
-            except CheckerError as error:
-                results[path] = Gap(Place(path, 1), f"calls and attributes not checked: {error}.")
+        drafts = [draft for draft in workspace.drafts.values() if draft.file.path in checked]
+        for batch in workspace.batches(drafts):
+            sides = Side(workspace, _root(base)), Side(workspace, _root(release))
+            for draft in batch:
+                results[draft.file.path] = _compare_or_explain(Pair(draft, *sides))
     return results
+
+
+def _compare_or_explain(pair: Pair) -> list[Difference] | Gap:
+    try:
+        return compare_file(pair)
+    except CheckerError as error:
+        return Gap(Place(pair.draft.file.path, 1), f"calls and attributes not checked: {error}.")

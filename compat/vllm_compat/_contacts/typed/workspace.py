@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -15,13 +15,16 @@ from vllm_compat._contacts.typed.outline import VLLM
 from vllm_compat._contacts.typed.stubs import write_stubs
 from vllm_compat._errors import CompatError
 
+#: Two checkers then hold about 550 MB together.
+LINES_IN_A_BATCH = 130_000
+
 
 class Workspace:
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self.drafts: dict[Path, Draft] = {}
-        self._folder, self._cleanup = folder, cleanup
+        self._folder, self._checkers = folder, cleanup.enter_context(ExitStack())
         self._project, self._stubs = folder / "plugin", folder / "stubs"
-        self._texts: dict[Path, bytes] = {}
+        self._batch: list[Draft] = []
         self._links: list[Path] = []
         write_stubs(self._stubs)
 
@@ -34,9 +37,24 @@ class Workspace:
         return path
 
     def add(self, draft: Draft) -> None:
-        self.drafts[draft.path], self._texts[draft.path] = draft, draft.text()
+        self.drafts[draft.path] = draft
         draft.path.parent.mkdir(parents=True, exist_ok=True)
-        draft.path.write_bytes(self._texts[draft.path])
+        draft.path.write_bytes(draft.text())
+
+    def batches(self, drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+        """A checker keeps all that it has inferred, so each batch gets new ones."""
+        batches: list[list[Draft]] = [[]]
+        lines = 0
+        for draft in drafts:
+            if lines > LINES_IN_A_BATCH:
+                batches.append([])
+                lines = 0
+            batches[-1].append(draft)
+            lines += len(draft.file.lines)
+        for batch in batches:
+            self._batch = batch
+            yield batch
+            self._checkers.close()
 
     def start_checker(self, package: Path) -> Checker:
         """Of the folder that holds vLLM, which may be a site-packages, it sees vLLM alone."""
@@ -46,8 +64,8 @@ class Workspace:
         self._links.append(link)
         roots = [self._stubs, link.parent, self._project]
         checker = Checker(link.parent / ".home", roots, self._project)
-        self._cleanup.callback(checker.close)
-        checker.load(self._texts.items())
+        self._checkers.callback(checker.close)
+        checker.load(draft.path for draft in self._batch)
         return checker
 
     def in_package(self, path: Path, package: Path) -> Path | None:
