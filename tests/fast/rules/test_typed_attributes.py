@@ -215,7 +215,7 @@ CASES = [
         holding("Item").replace("name", "title"),
         using(
             "return c.items.name  # here",
-            top="class Own:\n name = ''\n def go(self):\n  self.items = Own()\n  self.items = Item()",
+            top="class O:\n name = 1\n def go(self):\n  self.items = O()\n  self.items = Item()",
         ),
         "missing",
     ),
