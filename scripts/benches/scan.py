@@ -58,13 +58,14 @@ def main(argv: list[str]) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         # A cache with the sources in it, and no answers.
         cache, plugin, copies = (Path(scratch, name) for name in ("cache", "plugin", "copies"))
-        cache.mkdir()
+        answers = cache / answers_folder().parent.name / answers_folder().name
+        answers.parent.mkdir(parents=True)
         for entry in set(answers_folder().parent.iterdir()) - {answers_folder()}:
-            (cache / entry.name).symlink_to(entry)
+            (answers.parent / entry.name).symlink_to(entry)
 
         def scan(source: object, base: str, vllm: str, *, is_first: bool) -> Cost:
             if is_first:
-                shutil.rmtree(cache / answers_folder().name, ignore_errors=True)
+                shutil.rmtree(answers, ignore_errors=True)
             # With its findings accepted, a scan that works exits with 0.
             words = ["-m", "vllm_compat", "scan", str(source), "--base", base, "--vllm", vllm]
             words += ["--json", "--write-baseline", f"{scratch}/known.json"]

@@ -236,7 +236,10 @@ def _read_modules(code: Codebase, starts: set[str]) -> Plugin:
         plugin.locations[module.file] = module.path
         root = module.path.parents[module.file.count("/")]
         plugin.import_roots += [] if root in plugin.import_roots else [root]
-        todo += _imported_by(module, tree)
+        # Our own machinery is no part of a pack, not even of the one that lies inside it.
+        todo += [
+            name for name in _imported_by(module, tree) if name.partition(".")[0] != "vllm_compat"
+        ]
     plugin.files.sort(key=lambda file: file.path)
     return plugin
 

@@ -133,7 +133,8 @@ class Classes:
             node, module = owner.node, owner.module
             if not isinstance(node, ast.ClassDef) or module is None:
                 continue
-            for match in sets.finditer(module.text) if "cls" in module.text else ():
+            may_set = f"cls.{name}" in module.text or "setattr(" in module.text
+            for match in sets.finditer(module.text) if may_set else ():
                 line = module.text.count("\n", 0, match.start()) + 1
                 if node.lineno <= line <= (node.end_lineno or 0):
                     return f"{module.file}:{line}"

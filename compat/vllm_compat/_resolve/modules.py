@@ -63,6 +63,10 @@ class Module:
             return ""
 
     @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    @cached_property
     def tree(self) -> ast.Module | None:
         text = self.text
         if self.problem:

@@ -19,6 +19,9 @@ from vllm_compat._resolve.modules import MAX_FILE_BYTES, find_in
 from vllm_compat._upstream import bodies
 
 _DEFINITIONS = (rb"def (\w+)", rb"class (\w+)", rb"\n(\w+) ?[:=]")
+#: Listing every file's words costs about as much as this many searches.
+_SEARCHES_BEFORE_INDEXING = 60
+_WORD_CHARACTERS = re.sub(rb"\W", b" ", bytes(range(256)))
 _REMARKS = re.compile(r'"""[\s\S]*?"""|#.*')
 #: How many characters of raw text weigh as much as one that is parsed.
 _RAW_PER_PARSED = 12
@@ -92,7 +95,7 @@ class SourceIndex(Codebase):
         texts = []
         for _, module, node in self.resolve(target).definitions:
             if module and isinstance(node, ast.stmt):
-                texts += module.text.split("\n")[node.lineno - 1 : node.end_lineno]
+                texts += module.lines[node.lineno - 1 : node.end_lineno]
         return without_remarks("\n".join(texts))
 
 
@@ -105,9 +108,23 @@ class _Texts:
 
     def holding(self, word: str) -> list[str]:
         if word not in self._holding:
-            needle = word.encode()
-            self._holding[word] = [name for name, data in self.files.items() if needle in data]
+            needle, texts = word.encode(), self.files
+            if (
+                len(self._holding) > _SEARCHES_BEFORE_INDEXING
+                and word.isascii()
+                and word.isidentifier()
+            ):
+                needle, texts = b" %b " % needle, self._words
+            self._holding[word] = [name for name, data in texts.items() if needle in data]
         return self._holding[word]
+
+    @cached_property
+    def _words(self) -> dict[str, bytes]:
+        """Each file's words, once each: a tenth of its text to search."""
+        words = {}
+        for name, data in self.files.items():
+            words[name] = b" %b " % b" ".join(set(data.translate(_WORD_CHARACTERS).split()))
+        return words
 
     def defining(self, name: str) -> list[str]:
         return self._definitions.get(name.encode(), [])

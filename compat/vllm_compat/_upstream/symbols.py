@@ -221,7 +221,7 @@ def excerpt(release: Release, target: Target) -> Excerpt | None:
     """The head of a definition as upstream wrote it: a ``def`` with its parameters, or a line."""
     for _, module, node in _own_first(release, target):
         if module and isinstance(node, ast.stmt | ast.expr):
-            lines = module.text.split("\n")[node.lineno - 1 :][:_MAX_EXCERPT_LINES]
+            lines = module.lines[node.lineno - 1 : node.lineno - 1 + _MAX_EXCERPT_LINES]
             return Excerpt(module.file, node.lineno, _head(lines))
     return None
 
