@@ -6,7 +6,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 from vllm_compat._contacts.evaluator import objects
@@ -18,7 +18,7 @@ from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer, UpstreamL
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, assigned, dotted, last_name
-from vllm_compat._upstream.members import Member, class_body, member_of, metaclass_of
+from vllm_compat._upstream.members import Member, OutsideUse, class_body, member_of, metaclass_of
 from vllm_compat._upstream.release import Release
 
 _NOT_KNOWN = Target("unknown", ("Base",))
@@ -46,11 +46,12 @@ class Hierarchy:
         self._layers: dict[object, Layer] = {}
         self._lineages: dict[Layer, Lineage] = {}
         self._holdings: dict[PluginLayer, list[Holding]] = {}
+        self._keepers: dict[tuple[Layer, str], list[Lineage]] = {}
         self._files: dict[str, list[PluginFile]] = {}
 
     def lineage(self, layer: Layer) -> Lineage:
         if layer not in self._lineages:
-            self._lineages[layer] = Lineage(layer, self.release)
+            self._lineages[layer] = Lineage(layer, self.release, partial(self._can_reach, layer))
         return self._lineages[layer]
 
     @cached_property
@@ -220,6 +221,22 @@ class Hierarchy:
                 if isinstance(holder, PluginLayer):
                     found += [holding for holding in self.holdings(holder) if holding.held is cls]
         return found
+
+    def keepers(self, cls: Layer, attribute: str) -> list[Lineage]:
+        """The plugin's classes that keep this class's objects, or its subclasses', so named."""
+        if (cls, attribute) not in self._keepers:
+            holdings = [h for heir in self.heirs(cls) for h in self.holders_of(heir.cls)]
+            holders = [holding.holder for holding in holdings if holding.attribute == attribute]
+            self._keepers[cls, attribute] = [self.lineage(holder) for holder in holders]
+        return self._keepers[cls, attribute]
+
+    def _can_reach(self, cls: Layer, name: str, use: OutsideUse) -> bool:
+        """vLLM's worker calls ``self.model_runner.m()``, but not if another worker is run."""
+        keepers = self.keepers(cls, use.through) if use.through else []
+        modules = {layer.home.module for keeper in keepers for layer in keeper.theirs}
+        if not keepers or use.module in modules:
+            return True
+        return any(name in own.all_mentions for keeper in keepers for own in keeper.ours)
 
     @cached_property
     def _classes_in(self) -> dict[PluginFile, list[ClassValue]]:

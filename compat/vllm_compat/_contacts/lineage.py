@@ -16,15 +16,19 @@ from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._upstream.index import without_remarks
 from vllm_compat._upstream.members import (
     Member,
+    OutsideUse,
     is_used_by_functions,
-    is_used_from_outside,
     mentions,
+    outside_uses,
 )
 from vllm_compat._upstream.release import Release
 
 #: Whether the plugin has put other code in the place of one of vLLM's functions.
 IsPatchedOut = Callable[[Target], bool]
 _SETS_ANYTHING = re.compile(r"""self\.__dict__|vars\(self\)|setattr\(\s*self,\s*[^\s"']""")
+#: vLLM's ops have a method for each platform. With one of `_DISPATCHES`, the plugin's runs instead.
+_FOR_OTHER_PLATFORMS = {"forward_cpu", "forward_cuda", "forward_hip", "forward_tpu", "forward_xpu"}
+_DISPATCHES = {"forward", "forward_oot"}
 _ATTRIBUTE = re.compile(r"\.(\w+)")
 
 
@@ -89,6 +93,10 @@ class PluginLayer(Layer):
             self._mentions[method] = _ATTRIBUTE.findall(text)
         return self._mentions.get(method, ())
 
+    @cached_property
+    def all_mentions(self) -> set[str]:
+        return {name for method in self.methods for name in self.mentions(method)}
+
     def may_set(self, name: str) -> bool:
         """Whether its code may give an object this attribute."""
         sets = rf"""\.{name}\s*(:[^=\n]+)?=[^=]|\.{name},.* = |["']{name}["']"""
@@ -111,8 +119,13 @@ class PluginLayer(Layer):
 
 
 class Lineage:
-    def __init__(self, cls: Layer, release: Release) -> None:
+    """`can_reach` says whether a use in another of vLLM's classes can be of such an object."""
+
+    def __init__(
+        self, cls: Layer, release: Release, can_reach: Callable[[str, OutsideUse], bool]
+    ) -> None:
         self.cls, self.release, self.layers = cls, release, cls.order
+        self._can_reach = can_reach
         self.ours = [layer for layer in self.layers if isinstance(layer, PluginLayer)]
         self.theirs = [layer for layer in self.layers if isinstance(layer, UpstreamLayer)]
 
@@ -141,11 +154,9 @@ class Lineage:
 
     def runs(self, method: Target, is_patched_out: IsPatchedOut) -> bool:
         """Whether this method of an ancestor's can run on an object of the class."""
-        name = method.name
-        if not any(layer.home == method.owner for layer in self.chain(name, is_patched_out)):
-            return False
-        is_for_users = not name.startswith("_") and not self._callers[name]
-        return is_for_users or self._is_reached(name, is_patched_out, set())
+        chain = self.chain(method.name, is_patched_out)
+        is_in_place = any(layer.home == method.owner for layer in chain)
+        return is_in_place and self._is_reached(method.name, is_patched_out, set())
 
     def upstream_users(self, name: str) -> list[Target]:
         """The ancestors' methods that take this name from ``self``."""
@@ -160,15 +171,20 @@ class Lineage:
 
     def _is_reached(self, name: str, is_patched_out: IsPatchedOut, seen: set[str]) -> bool:
         seen.add(name)
+        is_dispatched = any(own.members.keys() & _DISPATCHES for own in self.ours)
         for layer, caller in self._callers[name]:
             if caller in seen or layer not in self.chain(caller, is_patched_out):
                 continue
             if isinstance(layer, PluginLayer):
                 return True
-            is_for_users = not caller.startswith("_") and not self._callers[caller]
-            if is_for_users or self._is_reached(caller, is_patched_out, seen):
+            is_for_others = is_dispatched and name in _FOR_OTHER_PLATFORMS
+            if not is_for_others and self._is_reached(caller, is_patched_out, seen):
                 return True
-        return self._is_entry(name)
+        if is_dispatched and name in _FOR_OTHER_PLATFORMS:
+            return False
+        # A public method that vLLM never calls is there for its users.
+        is_api = not (name.startswith("_") or self._callers[name])
+        return self._is_entry(name) or (is_api and not outside_uses(self.release, name))
 
     def _is_entry(self, name: str) -> bool:
         """Whether other code than the class's own may call it: Python, torch or vLLM."""
@@ -176,7 +192,8 @@ class Lineage:
             return True
         # Many classes share a private name, and only code that knows this one would use it.
         known_as = [layer.home.name for layer in self.theirs if name.startswith("_")]
-        return is_used_from_outside(self.release, name, *known_as) or any(
+        uses = sorted(outside_uses(self.release, name, *known_as))
+        return any(self._can_reach(name, use) for use in uses) or any(
             is_used_by_functions(self.release, layer.home, name)
             for layer in self.upstream_defining(name)
         )

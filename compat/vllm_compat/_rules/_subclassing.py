@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from inspect import Signature
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import PatchContact
@@ -14,7 +15,9 @@ from vllm_compat._contacts.subclasses import Descent, OverrideContact
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._rules._case import Case
+from vllm_compat._upstream.call_texts import RemoteCall, remote_calls
 from vllm_compat._upstream.callers import UpstreamCall
+from vllm_compat._upstream.signatures import CallShape, applied, implicit_arguments, signature_of
 
 
 class Substitute(NamedTuple):
@@ -71,6 +74,11 @@ def _patching(scene: Scene, patch: PatchContact, before: PatchContact) -> Iterat
         yield Substitute(part.node, function.scope, theirs, old, hands_on)
 
 
+def takes(method: DefNode) -> Signature:
+    """What a caller passes to it, which is neither ``self`` nor ``cls``."""
+    return applied(signature_of(method.args), CallShape(implicit_arguments(method)))
+
+
 def only_raises(function: DefNode) -> bool:
     """Such a stub did not work on the base either, so nothing that worked calls it."""
     body = statements_of(function)
@@ -107,15 +115,14 @@ def reaches(scene: Scene, lineage: Lineage, layer: PluginLayer, call: UpstreamCa
         return False
     if caller or call.receiver == "self":
         return lineage.runs(call.caller, scene.patches_out)
-    return not scene.replaces(call.caller) and _may_be_held(scene, lineage, call)
+    holder, _, attribute = call.receiver.partition(".")
+    # Where only the plugin's classes keep it as ``self.runner``, they must run this caller.
+    keepers = scene.hierarchy.keepers(lineage.cls, attribute) if holder == "self" else []
+    if keepers:
+        return any(keeper.runs(call.caller, scene.patches_out) for keeper in keepers)
+    return not scene.replaces(call.caller)
 
 
-def _may_be_held(scene: Scene, lineage: Lineage, call: UpstreamCall) -> bool:
-    """``self.runner.m()`` in a class of vLLM's, where only other classes keep the plugin's so."""
-    hierarchy = scene.hierarchy
-    holders = []
-    for heir in hierarchy.heirs(lineage.cls):
-        for holding in hierarchy.holders_of(heir.cls):
-            if call.receiver == f"self.{holding.attribute}":
-                holders.append(hierarchy.lineage(holding.holder))
-    return not holders or any(holder.runs(call.caller, scene.patches_out) for holder in holders)
+def remote_calls_to(lineage: Lineage) -> tuple[RemoteCall, ...]:
+    is_worker = any(layer.home.name == "WorkerBase" for layer in lineage.theirs)
+    return remote_calls(lineage.release) if is_worker else ()

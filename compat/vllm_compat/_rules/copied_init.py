@@ -58,7 +58,7 @@ def _as_subclass(scene: Scene, copy: Substitute, cls: Target) -> Lineage:
         node=copy.scope.file.tree,
         methods={INIT: copy.node},
     )
-    return Lineage(layer, scene.release)
+    return scene.hierarchy.lineage(layer)
 
 
 def _unmet_needs(scene: Scene, lineage: Lineage) -> dict[str, _Need]:

@@ -14,7 +14,7 @@ from vllm_compat._resolve.scopes import dotted
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
 from vllm_compat._rules._subclassing import Substitute, substitutes
-from vllm_compat._upstream.members import is_used_from_outside
+from vllm_compat._upstream.members import outside_uses
 from vllm_compat._upstream.records import fields_filled, numeric_default
 from vllm_compat._upstream.signatures import CallShape
 from vllm_compat._upstream.symbols import symbol
@@ -39,7 +39,7 @@ def _left_out(case: Case[Any], copy: Substitute, record: str, name: str) -> Iter
         default = numeric_default(case.release, field)
         if default is None or symbol(case.base, field).origins:
             continue
-        if is_used_from_outside(case.release, name):
+        if outside_uses(case.release, name):
             yield case.finding(
                 Verdict.MISSING,
                 f"upstream's {copy.theirs.name} now fills in {record}.{name}; this copy leaves "

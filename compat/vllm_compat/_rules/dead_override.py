@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from vllm_compat._contacts.lineage import Lineage
 from vllm_compat._contacts.subclasses import Descent, OverrideContact
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import foreign
@@ -13,7 +14,7 @@ from vllm_compat._rules._absence import Absence, absence
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
 from vllm_compat._rules._subclassing import only_raises, statements_of
-from vllm_compat._upstream.members import is_asked_for, is_used_from_outside
+from vllm_compat._upstream.members import is_asked_for, outside_uses
 from vllm_compat._upstream.symbols import defines_attribute, symbol
 
 
@@ -44,19 +45,37 @@ def judge(case: Case[OverrideContact]) -> Iterator[Finding]:
 def _is_called(case: Case[OverrideContact], descent: Descent) -> bool:
     name, lineage, release = case.contact.node.name, descent.now, case.release
     if lineage.upstream_defining(name):
+        if _is_as_it_was(descent, name):
+            return True
         is_called = lineage.is_called_by_upstream(name, case.scene.patches_out)
-        return is_called or _is_called_by_plugin(case)
+        return is_called or _is_called_by_plugin(case, lineage)
     if any(layer.may_define(name) for layer in lineage.layers if layer not in lineage.ours):
         return True
     if lineage.is_called_by_ancestors(name, case.scene.patches_out) or is_asked_for(release, name):
         return True
     # Where another class keeps a method of this name, the calls that remain are for that one.
-    return is_used_from_outside(release, name) and not defines_attribute(release, name)
+    return bool(outside_uses(release, name)) and not defines_attribute(release, name)
 
 
-def _is_called_by_plugin(case: Case[OverrideContact]) -> bool:
+def _is_as_it_was(descent: Descent, name: str) -> bool:
+    """A hook that loses its last caller is edited too, or that caller was in its own class."""
+    old, new = ([layer.members[name] for layer in side.upstream_defining(name)] for side in descent)
+    if old != new:
+        return not old
+    before, now = descent
+    return descent.is_unchanged or set(before.upstream_users(name)) <= set(now.upstream_users(name))
+
+
+def _is_called_by_plugin(case: Case[OverrideContact], lineage: Lineage) -> bool:
     """A method that upstream still has is its API, whoever calls it."""
-    return case.scene.hierarchy.spells(case.contact.node.name, r"^[^#]*(?<!super\(\))\.{}")
+    name, hierarchy = case.contact.node.name, case.scene.hierarchy
+    if not name.startswith("_"):
+        return hierarchy.spells(name, r"^[^#]*(?<!super\(\))\.{}")
+    for heir in hierarchy.heirs(lineage.cls):
+        for own in heir.ours:
+            if any(name in own.mentions(other) for other in own.methods.keys() - {name}):
+                return True
+    return False
 
 
 def _was_called(case: Case[OverrideContact], descent: Descent) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from inspect import Parameter, Signature
 
 from vllm_compat._contacts.lineage import Lineage, PluginLayer, UpstreamLayer
@@ -15,17 +15,27 @@ from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
-from vllm_compat._rules._subclassing import only_raises, origin_of, reaches, swaps_of
+from vllm_compat._rules._subclassing import (
+    only_raises,
+    origin_of,
+    reaches,
+    remote_calls_to,
+    swaps_of,
+    takes,
+)
 from vllm_compat._upstream.call_texts import CallText, calls_named, calls_of_chosen_classes
-from vllm_compat._upstream.callers import UpstreamCall, calls_of_variable, calls_to, calls_within
+from vllm_compat._upstream.callers import (
+    UpstreamCall,
+    calls_of_instances,
+    calls_of_variable,
+    calls_within,
+)
 from vllm_compat._upstream.signatures import (
     CallShape,
     applied,
     covers,
-    implicit_arguments,
     misfit,
     refusal,
-    signature_of,
     sparest_calls,
     written,
 )
@@ -79,7 +89,7 @@ class _Fit:
 
     @cached_property
     def ours(self) -> Signature:
-        return applied(signature_of(self.node.args), CallShape(implicit_arguments(self.node)))
+        return takes(self.node)
 
     @cached_property
     def theirs(self) -> Signature:
@@ -102,6 +112,11 @@ class _Fit:
     def registered_for(self) -> UpstreamLayer | None:
         return self.scene.hierarchy.registered_for(self.lineage)
 
+    @property
+    def is_chosen(self) -> bool:
+        """Whether it is a constructor that vLLM can only call through a variable."""
+        return self.is_constructor and not self.registered_for
+
     def texts(self) -> Iterable[CallText]:
         """The calls that may be to it, going by their names alone."""
         release = self.lineage.release
@@ -109,25 +124,16 @@ class _Fit:
             return calls_named(release, self.node.name, True)
         if self.registered_for:
             return calls_named(release, self.registered_for.home.name, False)
-        return filter(self._is_named_after_it, calls_of_chosen_classes(release))
-
-    def _is_named_after_it(self, text: CallText) -> bool:
-        """``impl_cls`` after ``AttentionImpl``, or ``device_comm_cls`` after its like."""
-        words = [word for word in text.callee.lower().split("_") if word not in _FILLERS]
-        for layer in self.lineage.theirs if words else ():
-            parts = re.findall(
-                r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", layer.home.name).lower()
-            )
-            last = [part for part in parts if part not in ("base", "v")][-1:]
-            is_kind = any(words[-1] in part for part in last)
-            if is_kind and all(word in layer.home.name.lower() for word in words):
-                return True
-        return False
+        kinds = [layer.home.name for layer in self.lineage.theirs]
+        texts = calls_of_chosen_classes(release)
+        return [text for text in texts if any(_is_named_after(text.callee, k) for k in kinds)]
 
     def calls(self, texts: set[CallText]) -> Iterator[UpstreamCall]:
         """Those of these calls that can reach the override."""
         release, modules = self.lineage.release, tuple(sorted({text.module for text in texts}))
         calls: list[UpstreamCall] = []
+        if not texts:
+            return iter(calls)
         if not self.is_constructor:
             calls += calls_within(release, self.method, modules)
         elif self.registered_for:
@@ -147,6 +153,9 @@ class _Fit:
         )
         return nearest.target(self.contract.name)
 
+    def calls_on_layers(self) -> Iterator[UpstreamCall]:
+        return filter(self.is_reached_by, calls_of_instances(self.lineage.release, self.method))
+
     def is_reached_by(self, call: UpstreamCall) -> bool:
         return reaches(self.scene, self.lineage, self.layer, call)
 
@@ -156,38 +165,67 @@ class _Fit:
         return self.node.name in ("forward", "forward_oot", "__call__")
 
 
+@cache
+def _is_named_after(variable: str, cls: str) -> bool:
+    """As ``impl_cls`` is after `AttentionImpl`, and ``device_comm_cls`` after its communicator."""
+    words = [word for word in variable.lower().split("_") if word not in _FILLERS]
+    parts = re.findall(r"[A-Z][a-z]+", cls.replace("Base", "")) or [cls]
+    if not words or not parts[-1].lower().startswith(words[-1]):
+        return False
+    return all(word in cls.lower() for word in words)
+
+
 def _refused_call(now: _Fit, before: _Fit | None) -> str | None:
     is_changed = before is None or before.theirs != now.theirs
-    if now.is_constructor and not is_changed and before and not _shares_parameters(before):
-        return None
-    texts = {text for text in now.texts() if now.complaint(text.shape)}
-    old_texts = (
-        {text for text in before.texts() if before.complaint(text.shape)}
-        if texts and before
-        else set()
-    )
-    calls = list(now.calls(texts - old_texts)) if texts - old_texts else []
+    if not is_changed and _lacks_required(now):
+        return None  # It never was a stand-in for upstream's.
+    calls = list(now.calls(_newly_refused(now, before)))
     if now.is_layers_call and is_changed:
-        calls += filter(now.is_reached_by, calls_to(now.lineage.release, now.method))
+        calls += now.calls_on_layers()
     for call in calls:
         why = now.complaint(call.shape)
-        # A call that changed together with the definition is meant for it.
-        is_meant = call.is_certain or (before and refusal(before.theirs, call.shape))
-        if why and is_meant and not (before and _was_refused(before, old_texts, why)):
+        if why and _is_meant(call, before) and not (before and _was_refused(before, call, why)):
             return f"the override cannot take the call at {call.place}: {why}"
     return None
 
 
-def _shares_parameters(fit: _Fit) -> bool:
-    return bool(fit.ours.parameters.keys() & fit.theirs.parameters.keys())
+def _newly_refused(now: _Fit, before: _Fit | None) -> set[CallText]:
+    """By the raw text, which leaves few files to parse."""
+    texts = {text for text in now.texts() if now.complaint(text.shape)}
+    if not texts or before is None:
+        return texts
+    old = set(before.texts())
+    if not now.is_chosen:
+        return {text for text in texts if text not in old or not before.complaint(text.shape)}
+    # A variable's name is a weak sign. The call must have fitted, and have changed.
+    fitted = {text[:2] for text in old if not refusal(before.ours, text.shape)}
+    return {text for text in texts - old if text[:2] in fitted}
 
 
-def _was_refused(before: _Fit, texts: set[CallText], why: str) -> bool:
-    same = {text for text in texts if before.complaint(text.shape) == why}
-    calls = list(before.calls(same)) if same else []
-    if before.is_layers_call and not before.is_covered:
-        calls += filter(before.is_reached_by, calls_to(before.lineage.release, before.method))
-    return any(call.is_certain and before.complaint(call.shape) == why for call in calls)
+def _is_meant(call: UpstreamCall, before: _Fit | None) -> bool:
+    """A call on an object of unknown class counts if it names a parameter that was just added."""
+    if call.is_certain or before is None:
+        return call.is_certain
+    return not set(call.shape.keywords) <= before.theirs.parameters.keys()
+
+
+def _was_refused(before: _Fit, call: UpstreamCall, why: str) -> bool:
+    """Whether the base has a call with the same fault, or the same caller did not fit there."""
+    if before.is_covered:
+        return False
+    texts = set()
+    for text in before.texts():
+        complaint = before.complaint(text.shape)
+        if complaint == why or (complaint and text.module == call.caller.module):
+            texts.add(text)
+    calls = list(before.calls(texts))
+    if before.is_layers_call:
+        calls += before.calls_on_layers()
+    for old in calls:
+        complaint, is_meant = before.complaint(old.shape), old.is_certain or old.shape.keywords
+        if complaint and is_meant and (complaint == why or old.caller == call.caller):
+            return True
+    return False
 
 
 def _refused_requirement(now: _Fit, before: _Fit | None) -> str | None:
@@ -195,6 +233,8 @@ def _refused_requirement(now: _Fit, before: _Fit | None) -> str | None:
     why = _lacks_required(now)
     if not why or before is None or _lacks_required(before) or _is_placeholder(now.theirs):
         return None
+    if any(call.method == now.node.name for call in remote_calls_to(now.lineage)):
+        return None  # The rule `remote_call` sees what they pass.
     texts = {text for text in now.texts() if not refusal(now.theirs, text.shape)}
     if any(not text.shape.is_open and refusal(before.theirs, text.shape) for text in texts):
         return None  # The calls show what they pass, and have been judged.
@@ -218,10 +258,12 @@ def _is_placeholder(signature: Signature) -> bool:
 
 
 def _worded(case: Case[OverrideContact], descent: Descent, fit: _Fit, problem: str) -> Finding:
+    origin = origin_of(descent, fit.contract.name)
+    change = case.change_of_parameters(origin)
     return case.finding(
         Verdict.SIGNATURE,
         f"{problem} (upstream takes {written(fit.theirs)})",
         "Give the override upstream's parameters.",
-        change=case.change_of_parameters(origin_of(descent, fit.contract.name)),
+        change=change if change.is_new else case.change(origin, "is called with other arguments"),
         order=2,
     )

@@ -15,15 +15,13 @@ from vllm_compat._declare.target import Target
 from vllm_compat._resolve import foreign
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Change, Finding, Verdict
+from vllm_compat._rules._subclassing import takes
 from vllm_compat._upstream.call_texts import calls_named
 from vllm_compat._upstream.callers import calls_within
 from vllm_compat._upstream.members import calls_on_attribute
 from vllm_compat._upstream.signatures import (
     CallShape,
-    applied,
-    implicit_arguments,
     refusal,
-    signature_of,
 )
 from vllm_compat._upstream.symbols import on_its_class
 
@@ -43,9 +41,8 @@ def _complaint(ours: Lineage, name: str, shape: CallShape) -> str | None:
         return None
     for layer in ours.layers:
         if isinstance(layer, PluginLayer) and name in layer.methods:
-            node = layer.methods[name]
-            takes = applied(signature_of(node.args), CallShape(implicit_arguments(node)))
-            return None if layer.members[name].kind == "property" else refusal(takes, shape)
+            is_property = layer.members[name].kind == "property"
+            return None if is_property else refusal(takes(layer.methods[name]), shape)
         if layer.may_define(name):
             return None
     return None if any(own.may_set(name) for own in ours.ours) else ""

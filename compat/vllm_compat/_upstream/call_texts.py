@@ -8,11 +8,13 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from vllm_compat._resolve.scopes import strings
 from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import CallShape
 
 _BRACKETS = re.compile(rb"""[()]|#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 _VARIABLE = re.compile(rb"_(?:cls|class)(?:\(\))?\(")
+_ASSIGNMENT = re.compile(rb"\s*(\w+) = ")
 _LAST_WORD = re.compile(rb"(def |class )?(\w*)$")
 
 
@@ -26,14 +28,10 @@ class CallText(NamedTuple):
 @fact
 def calls_named(release: Release, name: str, is_method: bool) -> frozenset[CallText]:
     """Every ``.name(...)``, or for a class every ``name(...)``, whatever that name stands for."""
-    needle = f"{'.' * is_method}{name}(".encode()
-    files, found = release.code.files("vllm"), set()
-    for module in release.code.search("vllm", name, r"{}\("):
-        data = files[module.name]
-        for end in _ends(data, needle):
-            shape = _shape(data, end - 1)
-            if shape and _callee(data, end - 1) == name:
-                found.add(CallText(module.name, name, shape))
+    needle, files = f"{'.' * is_method}{name}(", release.code.files("vllm")
+    found: set[CallText] = set()
+    for module in release.code.search("vllm", name, r"(?<!def ){}\("):
+        found.update(_calls_in(module.name, files[module.name], name, needle))
     return frozenset(found)
 
 
@@ -48,7 +46,22 @@ def calls_of_chosen_classes(release: Release) -> frozenset[CallText]:
             is_getter = callee.startswith(("get_", "_get_")) and b"()" not in match[0]
             if callee and shape and not is_getter:
                 found.add(CallText(module, callee, shape))
+            elif is_getter and (variable := _assigned_to(data, match.start())):
+                found.update(_calls_in(module, data, variable, f"{variable}("))
     return frozenset(found)
+
+
+def _assigned_to(data: bytes, at: int) -> str:
+    """``Scheduler``, within ``Scheduler = config.get_scheduler_cls()``."""
+    match = _ASSIGNMENT.match(data, data.rfind(b"\n", 0, at) + 1, at)
+    return match[1].decode() if match else ""
+
+
+def _calls_in(module: str, data: bytes, name: str, needle: str) -> Iterator[CallText]:
+    for end in _ends(data, needle.encode()):
+        shape = _callee(data, end - 1) == name and _shape(data, end - 1)
+        if shape:
+            yield CallText(module, name, shape)
 
 
 def _ends(data: bytes, needle: bytes) -> Iterator[int]:
@@ -65,6 +78,11 @@ def _callee(data: bytes, bracket: int) -> str:
 
 
 def _shape(data: bytes, bracket: int) -> CallShape | None:
+    call = _call(data, bracket)
+    return CallShape.of(call) if call else None
+
+
+def _call(data: bytes, bracket: int) -> ast.Call | None:
     depth = 0
     for token in _BRACKETS.finditer(data, bracket):
         depth += (token[0] == b"(") - (token[0] == b")")
@@ -73,11 +91,50 @@ def _shape(data: bytes, bracket: int) -> CallShape | None:
     return None
 
 
-def _parsed(text: bytes) -> CallShape | None:
+def _parsed(text: bytes) -> ast.Call | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             call = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError):  # It was prose.
         return None
-    return CallShape.of(call) if isinstance(call, ast.Call) else None
+    return call if isinstance(call, ast.Call) else None
+
+
+class RemoteCall(NamedTuple):
+    method: str
+    shape: CallShape
+    place: str
+
+
+@fact
+def remote_calls(release: Release) -> tuple[RemoteCall, ...]:
+    """``collective_rpc("name", args=(...), kwargs={...})``, which calls a method of each worker."""
+    files, found = release.code.files("vllm"), []
+    for module in release.code.search("vllm", "collective_rpc", r"\.{}\("):
+        data = files[module.name]
+        for end in _ends(data, b".collective_rpc("):
+            match _call(data, end - 1):
+                case ast.Call(_, [ast.Constant(str(method))], keywords):
+                    line = data.count(b"\n", 0, end) + 1
+                    place = f"{module.file}:{line}"
+                    found.append(RemoteCall(method, _remote_shape(keywords), place))
+    return tuple(found)
+
+
+def _remote_shape(options: list[ast.keyword]) -> CallShape:
+    shape = CallShape(0)
+    for option in options:
+        match option.arg, option.value:
+            case "args", ast.Tuple(items):
+                passed = CallShape.of(ast.Call(option.value, items, []))
+                shape = CallShape(
+                    passed.positionals, shape.keywords, shape.is_open | passed.is_open
+                )
+            case "kwargs", ast.Call(ast.Name("dict"), [], named) if all(k.arg for k in named):
+                shape = shape._replace(keywords=tuple(str(k.arg) for k in named))
+            case "kwargs", ast.Dict() if strings(option.value) is not None:
+                shape = shape._replace(keywords=tuple(strings(option.value) or ()))
+            case (("args" | "kwargs" | None), _):
+                shape = shape._replace(is_open=True)
+    return shape

@@ -111,6 +111,17 @@ def calls_within(
     return tuple(calls)
 
 
+@fact
+def calls_of_instances(release: Release, method: Target) -> tuple[UpstreamCall, ...]:
+    """``self.norm(x)``, which torch hands on to ``forward``."""
+    code = release.code
+    calls: list[UpstreamCall] = []
+    for owner in code.resolve(method.owner).definitions:
+        users = code.search(method.root, owner.target.name)
+        calls += _Method(code, owner, method.name).instance_calls(users)
+    return tuple(calls)
+
+
 def _constructions_in(code: SourceIndex, module: Module, cls: Target) -> Iterator[UpstreamCall]:
     wanted = code.resolve(cls).definitions
     for site in _sites(module, {cls.name}):
@@ -174,7 +185,7 @@ class _Method:
         elif name in ("forward", "__call__") or (
             name.startswith("forward_") and any(a.target.name == "CustomOp" for a in self.ancestors)
         ):
-            yield from self._instance_calls(users)
+            yield from self.instance_calls(users)
         modules = code.search(self.root, name, r"\.{}\s*[(\[,]")
         if len(modules) > _MAX_FILES:
             near = {*users[:_MAX_FILES], *(ancestor.module for ancestor in self.ancestors)}
@@ -207,7 +218,7 @@ class _Method:
             if self.owner.node in site.within:
                 yield site.call()
 
-    def _instance_calls(self, users: list[Module]) -> Iterator[UpstreamCall]:
+    def instance_calls(self, users: list[Module]) -> Iterator[UpstreamCall]:
         made = re.compile(rf"(\w+)(?:: [^=\n]+)? = (?:\w+\.)*{self.owner.target.name}\(")
         for module in users[:_MAX_FILES]:
             holders = set(made.findall(module.text))

@@ -162,17 +162,27 @@ def _always_set(body: Sequence[ast.stmt]) -> set[str]:
     return found
 
 
+class OutsideUse(NamedTuple):
+    module: str
+    #: For ``self.runner.name``, the attribute that holds the object.
+    through: str
+
+
 @fact
-def is_used_from_outside(release: Release, name: str, *classes: str) -> bool:
-    """Whether vLLM takes this name from any object but ``self``, or has it in a string.
+def outside_uses(release: Release, name: str, *classes: str) -> frozenset[OutsideUse]:
+    """Where vLLM takes this name from any object but ``self``, or has it in a string.
 
     With the names of classes, only the modules that have one of them count.
     """
-    pattern = r"""^[^#]*((?<!\bself)(?<!\bcls)(?<!super\(\))\.{}(?!`)|["']{}["'])"""
-    for module in release.code.search("vllm", name, pattern):
-        if not classes or any(cls in module.text for cls in classes):
-            return True
-    return False
+    use = rf"""(?:(?<!\bself)(?<!\bcls)(?<!super\(\))\.{name}\b(?!`)|["']{name}["'])"""
+    regex, found = re.compile(rf"(?:\bself\.(\w+))?{use}"), set()
+    for module in release.code.search("vllm", name):
+        if classes and not any(cls in module.text for cls in classes):
+            continue
+        for line in module.text.split("\n"):
+            if name in line and (match := regex.search(line.partition("#")[0])):
+                found.add(OutsideUse(module.name, match[1] or ""))
+    return frozenset(found)
 
 
 @fact
