@@ -29,6 +29,8 @@ from vllm_compat._upstream.release import Release
 
 #: Characters of upstream that a check keeps parsed.
 SHELF_LIMIT = 7_000_000
+#: A call that merely looks like a patching helper's may well be a declaration too.
+_NOT_ASSIGNED = (Idiom.WRAP, Idiom.REPLACE, Idiom.ADD, Idiom.HELPER)
 #: What counts for an assignment in the pack's own code, which no lock has reviewed.
 _OWN_BREAKS = (Verdict.MISSING, Verdict.SIGNATURE)
 
@@ -165,6 +167,9 @@ class _PackCheck:
             for contact in self._contacts[release, base].get(unit, ()):
                 is_site = isinstance(contact, PatchContact)
                 for finding in self._judge(contact, release, base):
+                    is_old_misfit = finding.on_base and finding.verdict is Verdict.SIGNATURE
+                    if is_site and is_old_misfit and self._is_only_imported(unit):
+                        continue
                     if finding.kind and not (is_site and finding.verdict not in _OWN_BREAKS):
                         findings.append(finding)
             for place, message in self._gaps.get(unit, ()):
@@ -174,6 +179,11 @@ class _PackCheck:
                 findings.append(replace(gap, releases=[release.label]))
             self._of_units[unit, release, base] = findings
         return self._of_units[unit, release, base]
+
+    def _is_only_imported(self, unit: ast.AST) -> bool:
+        """A module that declares no patch. What it has always assigned is for `scan` to judge."""
+        homes = {plan.patch.module for plan in self._plans}
+        return any(f.tree is unit and f.module not in homes for f in self._survey.plugin.files)
 
     def _judge(
         self, contact: Contact, release: Release, base: Release, review: Review | None = None
@@ -187,7 +197,7 @@ class _PackCheck:
             assigned = [
                 contact
                 for contact in patches.collect(self._survey, release, base)
-                if isinstance(contact, PatchContact) and not contact.idiom.is_declared
+                if isinstance(contact, PatchContact) and contact.idiom not in _NOT_ASSIGNED
             ]
             scene = self._scenes[release, base] = Scene(
                 self._survey, release, base, [*declared, *assigned]

@@ -9,6 +9,7 @@ from vllm_compat._contacts.contact import PatchContact
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import causes
 from vllm_compat._resolve.refusals import NewValue, foreseen_refusal
+from vllm_compat._resolve.scopes import last_name
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
 from vllm_compat._upstream.release import Release, fact
@@ -69,5 +70,7 @@ def _new_value(contact: PatchContact) -> NewValue:
     if new.is_class:
         return "class"
     if new.parts and new.parts[0].node:
+        if "jit" in map(last_name, getattr(new.parts[0].node, "decorator_list", ())):
+            return "unknown"  # It is a kernel itself.
         return _BY_BINDING.get(new.parts[0].binding, "unknown")
     return "unknown"
