@@ -25,6 +25,7 @@ COMMANDS = {
     "lock": "record the upstream code that each patch was reviewed against",
     "history": "show when a symbol appeared, changed, moved and vanished",
     "scan": "find and check the monkey patches of any plugin",
+    "fix": "do the mechanical part of an upgrade, or remove what only old releases need",
     "verify": "run each patch's probe on this machine, unpatched and patched",
     "status": "show what is patched in each running vLLM process",
     "doctor": "find what is wrong with this installation",
@@ -33,7 +34,16 @@ COMMANDS = {
 }
 #: Packs add commands through this entry-point group, with modules of the same shape.
 COMMAND_GROUP = "vllm_compat.commands"
-_EXTRA_CHECK = {"filelock", "msgspec", "ty", "platformdirs", "pypi_simple", "requests", "tomli"}
+_EXTRA_CHECK = {
+    "filelock",
+    "msgspec",
+    "ty",
+    "platformdirs",
+    "pypi_simple",
+    "requests",
+    "tokenize_rt",
+    "tomli",
+}
 
 
 class _Parser(argparse.ArgumentParser):

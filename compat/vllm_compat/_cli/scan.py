@@ -12,7 +12,8 @@ from vllm_compat._audit.scan import SHELF_LIMIT, Scan, mark_failures
 from vllm_compat._cli._plugin_options import add_plugin_options, open_plugin, open_upgrade
 from vllm_compat._contacts.files import read_plugin
 from vllm_compat._errors import CompatError
-from vllm_compat._fix.starter import starter_pack
+from vllm_compat._fix.migration import migrated_pack
+from vllm_compat._fix.upgrading import mark_fixable
 from vllm_compat._fix.writing import write_whole
 from vllm_compat._report.escaping import plain
 from vllm_compat._report.formats import FORMATS, print_report
@@ -40,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--strict", action="store_true", help="also exit with 1 for body, unknown and on_base")
     add("--baseline", metavar="FILE", type=Path, help="fail only on findings not in this file")
     add("--write-baseline", metavar="FILE", type=Path, help="accept today's findings into a file")
-    add("--emit-pack", metavar="FILE", type=Path, help="write starter Patch declarations")
+    add("--emit-pack", metavar="FILE", type=Path, help="write the patches as a pack")
     add_plugin_options(parser)
 
 
@@ -55,13 +56,14 @@ def run(args: argparse.Namespace) -> int:
         scan = Scan(plugin, base, releases)
         audit = scan.audit(subject, strict=args.strict)
         audit.base_reason = reason
-        pack = starter_pack(scan) if args.emit_pack else None
+        accepted.accept_comments(plugin, audit.findings)
+        mark_fixable(scan, audit)
+        pack = migrated_pack(scan, args) if args.emit_pack else None
     form = "json" if args.json else args.format
     if not (form == "text" and sys.stdout.isatty()):  # There the report itself says it.
         for place, message in dict.fromkeys(plugin.gaps):
             print(plain(f"warning: {place}: {message}"), file=sys.stderr)
 
-    accepted.accept_comments(plugin, audit.findings)
     if args.write_baseline:
         baseline = accepted.baseline_of(audit.findings)
         _write(args.write_baseline, accepted.baseline_text(baseline))

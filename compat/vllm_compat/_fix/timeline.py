@@ -27,33 +27,28 @@ class Timeline:
             "installed",
         )
         self._tracked = [release.vllm for release in load_matrix().releases]
-        self._opened: dict[str, Release | None] = {}
+        self._opened: dict[str, Release | None] = {centre.label: centre}
 
     @property
     def versions(self) -> list[Version]:
         return [Version(Version(label).base_version) for label in self._tracked]
 
-    def _labels(self, *, are_later: bool) -> list[str]:
-        found, centre = [], self.centre.version
+    def _labels(self, start: Release, *, are_later: bool) -> list[str]:
+        found = []
         for label, version in zip(self._tracked, self.versions, strict=True):
-            if (
-                self.is_published
-                and centre
-                and version != centre
-                and (version > centre) is are_later
-            ):
+            if self.is_published and is_beyond(version, start.version, are_later=are_later):
                 found.append(label)
         return found if are_later else found[::-1]
 
     @cached_property
     def onwards(self) -> list[Release]:
         """The centre and all that follow. It is an error if one cannot be had."""
-        sources = open_sources(self._labels(are_later=True), self._args)
+        sources = open_sources(self._labels(self.centre, are_later=True), self._args)
         return [self.centre, *(vllm_release(self.centre.shelf, source) for source in sources)]
 
-    def outwards(self, *, are_later: bool) -> Iterator[Release | None]:
-        """Away from the centre. None stands for one that cannot be had, as when offline."""
-        for label in self._labels(are_later=are_later):
+    def outwards(self, start: Release, *, are_later: bool) -> Iterator[Release | None]:
+        """Away from `start`. None stands for one that cannot be had, as when offline."""
+        for label in self._labels(start, are_later=are_later):
             if label not in self._opened:
                 try:
                     [source] = open_sources([label], self._args)
@@ -61,6 +56,12 @@ class Timeline:
                 except CompatError:
                     self._opened[label] = None
             yield self._opened[label]
+
+
+def is_beyond(version: Version | None, start: Version | None, *, are_later: bool) -> bool:
+    if version is None or start is None:
+        return False
+    return version > start if are_later else version < start
 
 
 def renumbered(release: Release, version: Version) -> Release:

@@ -1,8 +1,6 @@
 """The command as a project would use it: inputs, outputs, baselines and the starter pack."""
 
 import json
-import subprocess
-import sys
 import textwrap
 import zipfile
 from pathlib import Path
@@ -136,7 +134,7 @@ def test_a_plugin_that_pins_its_vllm_needs_no_options(published, monkeypatch):
     result = run(".")
     assert result.code == 1
     assert result.out.startswith("Scanned . against vLLM 2.0.0. The base is vLLM 1.0.0")
-    assert result.out.count("from the pin in requirements.txt") == 1
+    assert (result.out + result.err).count("from the pin in requirements.txt") == 1
     assert "requirements.txt" in json.loads(run(".", "--json").out)["base_reason"]
 
 
@@ -154,42 +152,3 @@ def test_a_plugin_that_leaves_its_base_open_is_asked_for_it():
     result = run("plugin")
     assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
     assert "Pass --base" in result.err
-
-
-def test_the_starter_pack_loads_and_can_be_checked():
-    code = """
-        from vllm import core, ops
-        old = ops.same
-        def widened(x): ...
-        def wrapper(x):
-            return old(x)
-        def extra(self): ...
-        ops.widened = widened
-        ops.same = wrapper
-        core.Scheduler.extra = extra
-        ops.TABLE["b"] = 1
-    """
-    scan(code, "--emit-pack", "plugin/starter.py")
-    assert "as it changes a table: vllm.ops.TABLE" in Path("plugin/starter.py").read_text()
-    namespace = {}
-    exec(Path("plugin/starter.py").read_text(), namespace)
-    patch = namespace["patch_1"]
-    assert patch.why.startswith("TODO")
-    assert [(v.action, str(v.target), str(v.versions)) for v in patch.variants] == [
-        ("replace", "vllm.ops:widened", "==1.0.0"),
-        ("wrap", "vllm.ops:same", "==1.0.0"),
-        ("add", "vllm.core:Scheduler.extra", "==1.0.0"),
-    ]
-    assert str(patch.variants[0].implementation) == "acme.patch:widened"
-    command = [
-        sys.executable,
-        "-m",
-        "vllm_compat",
-        "check",
-        "--pack",
-        "starter",
-        "--vllm",
-        "../old",
-    ]
-    checked = subprocess.run(command, cwd="plugin", capture_output=True, text=True)
-    assert checked.returncode == 0, checked.stdout + checked.stderr

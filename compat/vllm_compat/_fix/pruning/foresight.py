@@ -91,7 +91,7 @@ class Foresight:
 
     def ever(self, target: Target, *, exists: bool) -> bool:
         """Whether an older release had the name, or lacked it. Of a checkout, that is assumed."""
-        for release in self._timeline.outwards(are_later=False):
+        for release in self._timeline.outwards(self.real[0], are_later=False):
             if release and symbol(release, target).exists is exists:
                 return True
         return not self._timeline.is_published

@@ -1,0 +1,1 @@
+from fixing import toy  # noqa: F401
