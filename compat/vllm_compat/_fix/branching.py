@@ -15,6 +15,7 @@ from vllm_compat._fix.version_tests import VersionTest
 from vllm_compat._rules._finding import Finding
 
 _SIMPLE = ast.Assign | ast.AugAssign | ast.Expr | ast.Return | ast.Delete
+_TABLES = ast.List | ast.Tuple | ast.Dict | ast.Set
 
 
 @dataclass
@@ -60,11 +61,15 @@ def edits_for(job: Job, rewordings: list[Rewording]) -> list[TextEdit]:
     test = job.tests.test_at(document, rewordings[0].node)
     if test is None:
         return []
-    if isinstance(statement, _SIMPLE) and document.stands_alone(statement):
+    is_stored = any(
+        isinstance(getattr(r.node, "ctx", None), ast.Store | ast.Del) for r in rewordings
+    )
+    is_table = isinstance(getattr(statement, "value", None), _TABLES) and not is_stored
+    if isinstance(statement, _SIMPLE) and document.stands_alone(statement) and not is_table:
         start, end = document.start(statement), line_end(document, statement)
         new = [*needs, document.indented(start, end, edits)]
         return [_branched(document, statement, test, new), *test.edits]
-    if any(not isinstance(getattr(r.node, "ctx", ast.Load()), ast.Load) for r in rewordings):
+    if is_stored:
         return []
     edits = [_conditional(each, test) for each in rewordings]
     if needs:

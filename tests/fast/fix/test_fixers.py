@@ -15,7 +15,7 @@ PATCHED = tuple(
     {
         home: f"def f{BODY}",
         "m" if home == "n" else "x": "",
-        "user": USER.replace("m", home).format("f"),
+        "user": f"from vllm import {home}\ndef run(x):\n    return {home}.f(x)\n",
     }
     for home in "mn"
 )
@@ -249,7 +249,8 @@ def test_a_file_that_imports_vllm_late_goes_on_doing_so(toy):
 
 def test_a_declared_patch_gets_a_second_variant(toy):
     toy.releases(*RENAMED)
-    head = 'from vllm_compat import Patch, released\np = Patch("p", why="A.", remove_when=released(">9"))\n'
+    head = "from vllm_compat import Patch, released\n"
+    head += 'p = Patch("p", why="A.", remove_when=released(">9"))\n'
     toy.plugin(
         head + '@p.wrap("vllm.m:f", versions=">=0.1")\ndef _(original):\n    return original\n'
     )

@@ -27,10 +27,12 @@ PRUNED = {
         "def f():\n    return 1\n",
     ),
     "part of a test": ("if NEW and os.getenv('X'):\n    a()\n", "if os.getenv('X'):\n    a()\n"),
+    "the environment": ("if OLD or os.getenv('X'):\n    a()\n", "if os.getenv('X'):\n    a()\n"),
     "an expression": ("x = f(1 if OLD else 2) * (3 + 4 if NEW else 5)\n", "x = f(2) * (3 + 4)\n"),
     "hasattr": ("if hasattr(m, 'old'):\n    a()\nelse:\n    b()\n", "b()\n"),
     "a fallback": (
-        "try:\n    from vllm.m import old as f\nexcept ImportError:\n    from vllm.m import new as f\n",
+        "try:\n    from vllm.m import old as f\nexcept ImportError:\n"
+        "    from vllm.m import new as f\n",
         "from vllm.m import new as f\n",
     ),
     "imports left unused": (
@@ -42,14 +44,13 @@ KEPT = {
     "the oldest itself": "if vllm.__version__ == '0.2.0':\n    a()\nelse:\n    b()\n",
     "a coming release": "if vllm.__version__ == '0.77.3':\n    a()\n",
     "all coming ones": "if vllm.__version_tuple__[1] > 90:\n    a()\n",
-    "the environment": "if OLD or os.getenv('X'):\n    a()\n",
     "a call that comes first": "if start() and OLD:\n    a()\n",
     "a switch": "DEBUG = False\nif DEBUG:\n    a()\n",
     "a refusal": "if OLD:\n    raise RuntimeError('Too old.')\n",
     "a generator": "def f():\n    if OLD:\n        yield\n",
     "another library": "try:\n    import triton\nexcept ImportError:\n    triton = None\n",
     "vLLM as a whole": "try:\n    import vllm\nexcept ImportError:\n    pass\n",
-    "what needs a library": "try:\n    from vllm.fast import f\nexcept ImportError:\n    f = None\n",
+    "needs a library": "try:\n    from vllm.fast import f\nexcept ImportError:\n    f = None\n",
 }
 PACK = """
 from vllm_compat import Patch, exists, released

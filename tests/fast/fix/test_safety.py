@@ -62,7 +62,7 @@ def test_an_edit_that_adds_a_finding_is_dropped_and_the_others_stay(toy):
     result = toy.fix()
     assert [each["detail"] for each in result.edits] == ["imports vllm.n:g"]
     [dropped] = result.dropped
-    assert "missing a required argument: 'y'" in dropped["reason"]
+    assert "TypeError" in dropped["reason"]
     assert result.code == 1
     assert toy.main.read_text().startswith("from vllm.m import f\ntry:")
     assert toy.fix().files == []

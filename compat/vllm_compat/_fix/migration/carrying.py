@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import json
 import os
 from dataclasses import dataclass, replace
@@ -88,8 +89,9 @@ def _implementation(
 ) -> tuple[str, tuple[str, ...], str]:
     home = site.replacements[0].home if len(site.replacements) == 1 else None
     value = _value_of(statement) if site.via is None else None
-    lifter = value and Lifter(scene.survey, document, value, site.name)
-    home = home or (lifter and lifter.late_name())
+    lifter = Lifter(scene.survey, document, value, site.name) if value else None
+    if home is None and lifter:
+        home = lifter.late_name()
     if home:
         return "replace", (quoted(home),), ""
     if lifter is None:
@@ -140,11 +142,17 @@ def _require_fit(scene: Scene, contact: Contact) -> None:
             raise CannotCarry(f"`check` would say: {finding.detail}")
 
 
+def _require_fit_alone(scene: Scene, edit: EditContact) -> None:
+    alone = copy.copy(scene)
+    alone.contacts = [edit]
+    _require_fit(alone, edit)
+
+
 def carry_anchor(scene: Scene, site: AnchorContact) -> Carried:
     if site.new is None or not site.anchor.strip() or site.new == site.anchor:
         raise CannotCarry("the source does not show its new text")
     change = Edit(site.target, site.anchor, site.new, Range(), VLLM)
-    _require_fit(scene, declared(change, site.place.file, site.place))
+    _require_fit_alone(scene, declared(change, site.place.file, site.place))
     arguments = quoted(site.target), f"old={quoted(site.anchor)}", f"new={quoted(site.new)}"
     return Carried("edit", arguments, (Premise(site.target, "code"),))
 
@@ -152,6 +160,6 @@ def carry_anchor(scene: Scene, site: AnchorContact) -> Carried:
 def carry_diff(scene: Scene, site: EditContact, folder: Path) -> Carried:
     """`folder` is the pack's."""
     assert isinstance(site.change, Diff)
-    _require_fit(scene, replace(site, is_loose=False))
+    _require_fit_alone(scene, replace(site, is_loose=False))
     path = Path(os.path.relpath(site.change.path, folder)).as_posix()
     return Carried("diff", (quoted(path),), ())

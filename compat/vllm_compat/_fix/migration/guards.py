@@ -46,7 +46,7 @@ class Guards:
 
     def _modules_run_by(self, file: PluginFile, node: names.ImportNode) -> set[str]:
         """Without the packages above the file, which have run already."""
-        found = set()
+        found: set[str] = set()
         for full in names.imported_names(self._survey, file, node).values():
             found.update(full.rsplit(".", cut)[0] for cut in range(full.count(".") + 1))
         return {module for module in found if not f"{file.module}.".startswith(f"{module}.")}
