@@ -57,6 +57,8 @@ class PackSurvey(Survey):
         for patch in pack.patches:
             for variant in patch.variants:
                 self._follow(variant)
+        for needed in self.trace.needs.values():
+            needed -= self._factories  # They are the runtime's to call, each in its own range.
         self.settle()
 
     def installed(self) -> Iterator[tuple[str, Value]]:
@@ -89,8 +91,7 @@ class PackSurvey(Survey):
         found, todo = set(), list(self._roots[variant])
         while todo:
             unit = todo.pop()
-            # A factory is the runtime's to call, in its own range only.
-            if unit not in found and (unit not in self._factories or unit in self._roots[variant]):
+            if unit not in found:
                 found.add(unit)
                 todo += self.trace.needs.get(unit, ())
         return found

@@ -46,7 +46,7 @@ def _loaded_since(name: str) -> list[ModuleType]:
         return list(sys.modules.values())
 
 
-class Index:
+class AliasIndex:
     """Where each object is bound, so that many patches share one pass over the modules."""
 
     def __init__(self, wanted: Collection[int], since: str | None = None) -> None:

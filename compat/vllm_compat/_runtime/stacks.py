@@ -138,7 +138,7 @@ class Stacks:
             values = [v for stack in followed for v in (*stack.slot.stale, stack.slot.installed)]
             is_new = is_new and all(is_function(AttributeParts.of(value).inner) for value in values)
             wanted = {id(value) for value in values if aliases.has_identity(value)}
-            index = aliases.Index(wanted, just_imported if is_new else None)
+            index = aliases.AliasIndex(wanted, just_imported if is_new else None)
             for stack in followed:
                 _rebind(stack, index)
             _rebind_closures(followed, changed if is_new else self.all.values())
@@ -146,7 +146,7 @@ class Stacks:
                 stack.slot.stale.clear()
 
 
-def _rebind(stack: Stack, index: aliases.Index) -> None:
+def _rebind(stack: Stack, index: aliases.AliasIndex) -> None:
     slot = stack.slot
     if stack.built and not is_function(AttributeParts.of(slot.installed).inner):
         stack.bystanders |= {(id(space), name) for space, name in index.of(slot.installed)}

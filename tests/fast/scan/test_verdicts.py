@@ -326,3 +326,8 @@ def test_a_swapped_class_must_take_a_call_through_a_variable_named_after_it():
     core.write_text(core.read_text().replace("self, size)", "self, size, zeroed=False)") + picks)
     found = report(PRELUDE + "class P:\n    def __init__(self, size): ...\ncore.Pool = P")
     assert found.sites[0]["verdicts"] == {"old": "ok", "new": "signature"}
+
+
+def test_a_copy_of_a_patched_name_installs_the_replacement_too():
+    found = report(PRELUDE + "ops.widened = lambda x: 1\nengine.widened = ops.widened")
+    assert [site["verdicts"]["new"] for site in found.sites] == ["signature", "signature"]
