@@ -28,8 +28,13 @@ def in_place():
 
 def probe(patch_id):
     """What the patch's own probe raises, with the CPU standing in for the device."""
+    from vllm.model_executor.layers.rotary_embedding import mrope
     from vllm.platforms import current_platform
+    from vllm.triton_utils import HAS_TRITON
 
+    if HAS_TRITON:  # The patch keeps upstream's kernel then, which needs a device.
+        assert "vllm_compat" not in mrope.triton_mrope.__code__.co_filename
+        mrope.triton_mrope = import_module("vllm_compat_patches.rope.kernels").triton_mrope
     if patch_id != "platform.device-name-logs":
         current_platform.device_type = "cpu"
     cpus = set(range(32))

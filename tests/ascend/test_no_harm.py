@@ -71,16 +71,22 @@ def definitions():
             continue
         for attribute, value in list(vars(module).items()):
             found[name, attribute] = origin(value)
-            if issubclass(type(value), type):
+            if issubclass(type(value), type) and value.__module__ == name:
                 found |= {(name, attribute, key): origin(v) for key, v in vars(value).items()}
     return found
 
 
-def test_whatever_differs_is_ours_and_took_nothing_from_vllm_ascend(server, worker):
-    without, beside = server.control.run(definitions), worker.run(definitions)
+@pytest.fixture(scope="module")
+def without(server):
+    return server.control.run(definitions)
+
+
+def test_whatever_differs_is_ours_and_took_nothing_from_vllm_ascend(without, worker):
+    beside = worker.run(definitions)
     assert sum("vllm_ascend" in origin for key, origin in without.items() if "vllm." in key[0]) > 50
     assert not any("vllm_compat" in origin for origin in without.values())
     changed = {key for key in without.keys() & beside.keys() if without[key] != beside[key]}
+    assert ("vllm._custom_ops", "rotary_embedding") in changed
     assert {key: beside[key] for key in changed if "vllm_compat" not in beside[key]} == {}
     taken = {key[-1] for key in changed if "vllm_ascend" in without[key]}
     assert taken <= set(REPAIRED)

@@ -29,16 +29,16 @@ NODES = {0: "0-15", 1: "16-31"}
 
 def _outcome(function):
     try:
-        return cloudpickle.dumps((function(), None))
+        return pickle.dumps((function(), None))
     except BaseException:
-        return cloudpickle.dumps((None, traceback.format_exc()))
+        return pickle.dumps((None, traceback.format_exc()))
 
 
 def _answer(pipe, function):
     """In a fork, so that no question changes the answer to the next."""
     if child := os.fork():
         if status := os.waitpid(child, 0)[1]:
-            pipe.send_bytes(cloudpickle.dumps((None, f"It died with status {status}.")))
+            pipe.send_bytes(pickle.dumps((None, f"It died with status {status}.")))
         return
     pipe.send_bytes(_outcome(function))
     os._exit(0)
@@ -100,7 +100,7 @@ class Process:
 
     def _receive(self):
         assert self._pipe.poll(_SECONDS), f"No answer. The log:\n{self.log()}"
-        result, error = cloudpickle.loads(self._pipe.recv_bytes())
+        result, error = pickle.loads(self._pipe.recv_bytes())
         assert not error, f"{error}\nThe log ends:\n{self.log()[-3000:]}"
         return result
 
