@@ -59,6 +59,13 @@ def test_a_move_is_said_once_and_as_a_guess():
     assert "- def relocated(x):\n  vllm/math.py:1\n  + def relocated(x):" in out
 
 
+def test_what_fix_can_mend_is_marked():
+    write(Path("plugin"), {"acme/__init__.py": "from vllm.ops import relocated\n" + LOST})
+    out = run("plugin", "--base", "old", "--vllm", "new").out
+    assert "__init__.py:1 [*]\n" in out and "__init__.py:3\n" in out
+    assert "[*] `vllm-compat fix` can mend 1 place.\n" in out
+
+
 def test_a_place_names_its_releases_where_the_group_has_others_too():
     assert "(on " not in scan(LOST).out
     stale = "from vllm import ops\nops.same = lambda x: 1\nops.widened = lambda x: 1\n"
