@@ -38,6 +38,8 @@ OPERATORS = [
     *("ReplaceBreakWithContinue", "NumberReplacer", "ZeroIterationForLoop"),
 ]
 _CPU_SECONDS_FOR_A_TEST = 20
+#: Those that are slow on purpose, and one that runs no rule.
+_LEFT_OUT = "not limit and not test_every_rule"
 
 
 class Mutant(NamedTuple):
@@ -176,7 +178,7 @@ def main() -> int:
         count = min(args.sample or len(mutants), len(mutants))
         print(f"{name}: {count} of {len(mutants)} mutants")
         groups[name] = sorted(random.Random(0).sample(mutants, count))
-    options = ["-q", "-s", "--tb=no", "--no-summary", "-p", "no:cacheprovider", "-k", "not limit"]
+    options = ["-q", "-s", "--tb=no", "--no-summary", "-p", "no:cacheprovider", "-k", _LEFT_OUT]
     return int(pytest.main([*options, *TESTS], plugins=[Mutating(groups)]))
 
 
