@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import vllm_compat
 from vllm_compat import Patch
 
 from .. import portable, rejection_sampler
-from . import _coverage
+from . import _coverage, _start_up
 
 
 class Feature(NamedTuple):
@@ -100,9 +101,14 @@ def refuse(features: Iterable[Feature]) -> None:
             refused.append(f"- {name}")
         elif absent := list(filter(_cannot_launch, kernels)):
             refused.append(f"- {name}, which launches {', '.join(absent)}")
-    if refused:
-        way_out = (
-            "Turn that off or install Triton for this device. A platform can also supply a kernel "
-            "through vllm.triton_utils.dispatcher.register_kernels."
-        )
-        raise ValueError("\n".join(["Without Triton, vLLM cannot run:", *refused, way_out]))
+    if not refused:
+        return
+    way_out = (
+        "Turn that off or install Triton for this device. A platform can also supply a kernel "
+        "through vllm.triton_utils.dispatcher.register_kernels."
+    )
+    message = "\n".join(["Without Triton, vLLM cannot run:", *refused, way_out])
+    if _start_up.lifted:
+        raise ValueError(message)
+    # A platform that got past vLLM's check by itself may have its own way to run these.
+    logging.getLogger("vllm.vllm_compat").warning("%s", message)

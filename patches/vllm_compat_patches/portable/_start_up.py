@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 Function = Callable[..., Any]
+#: The modules whose check for Triton would have stopped this process.
+lifted: set[str] = set()
 
 
 def next_power_of_2(self: object, n: int) -> int:
@@ -20,6 +22,8 @@ def as_if_triton(original: Function) -> Function:
 
     def unchecked(*args: Any, **kwargs: Any) -> Any:
         before, module["HAS_TRITON"] = module["HAS_TRITON"], True
+        if not before:
+            lifted.add(module["__name__"])
         try:
             return original(*args, **kwargs)
         finally:

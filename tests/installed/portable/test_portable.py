@@ -196,6 +196,7 @@ def refusal(given):
     from vllm_compat_patches.portable._features import features_of, refuse
 
     try:
+        probe("portable.start-up")  # It takes a worker past vLLM's own check.
         refuse(features_of(given))
     except ValueError as error:
         return str(error)
@@ -239,12 +240,22 @@ def test_an_engine_does_not_start_with_a_needed_patch_off(patch_id):
 
 def test_the_runner_and_the_block_zeroer_refuse_before_they_are_built():
     with running():
+        probe("portable.start-up")
         with pytest.raises(ValueError, match="--enable-trace-replay"):
             import_module(f"{RUNNER}.model_runner").GPUModelRunner(
                 config(enable_trace_replay=True), None
             )
         with pytest.raises(ValueError, match="_zero_kv_blocks_kernel"):
             import_module("vllm.v1.worker.utils").KVBlockZeroer(None, [], [], {}, 1)
+
+
+def test_a_platform_with_a_port_of_its_own_is_only_warned():
+    from vllm_compat_patches.portable import _features, _start_up
+
+    _start_up.lifted.clear()
+    with mock.patch.object(_features.logging, "getLogger") as logger:
+        _features.refuse([_features.ZEROED_BLOCKS])
+    assert "_zero_kv_blocks_kernel" in logger().warning.call_args.args[1]
 
 
 def test_a_platform_that_supplies_the_kernels_gets_the_feature():
