@@ -40,10 +40,16 @@ def engines(tiny_model, tmp_path_factory):
         "tensor_parallel_size": 2,
         "timeout": 600,
     }
+    # A class-level edit, which an actor has to know of before vLLM hands it any variable.
+    edits = {
+        "VCOMPAT_EARLY": "1",
+        "VCOMPAT_PACKS": "hotfix_pack",
+        "VCOMPAT_DISABLE": "test.function",
+    }
     request = {
         "nodes": [{}, SETTING],
         "engines": {
-            "with the setting": {**engine, "env": SETTING},
+            "with the setting": {**engine, "env": SETTING | edits},
             "without it": engine,
         },
     }
@@ -52,6 +58,7 @@ def engines(tiny_model, tmp_path_factory):
     asked.write_text(json.dumps(request))
     program = [sys.executable, find_spec("ray_cluster").origin, asked, answered]
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    environment["PYTHONPATH"] = os.path.dirname(program[1])
     with process_tree([*loopback_only(), *program], environment, log) as cluster:
         assert cluster.wait(1400) == 0, log.read_text()
     return json.loads(answered.read_text())
@@ -62,6 +69,7 @@ def test_the_drivers_settings_reach_the_worker_on_a_node_without_them(engines, e
     assert "failed" not in run, run["log"]
     assert sorted(worker["rank"] for worker in run["workers"]) == [0, 1]
     assert [states(worker)[COLLECTIVE] for worker in run["workers"]] == ["active", "active"]
+    assert [states(worker)["test.config"] for worker in run["workers"]] == ["active", "active"]
     assert len({worker["digest"] for worker in run["workers"]}) == 1
     assert run["status"]["problems"] == []
     assert run["tokens"] == expected_tokens

@@ -111,4 +111,4 @@ def refuse(features: Iterable[Feature]) -> None:
     if _start_up.lifted:
         raise ValueError(message)
     # A platform that got past vLLM's check by itself may have its own way to run these.
-    logging.getLogger("vllm.vllm_compat").warning("%s", message)
+    logging.getLogger("vllm.vllm_compat.portable").warning("%s", message)
