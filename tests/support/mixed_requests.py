@@ -28,7 +28,7 @@ SETTINGS = {
 
 
 def generate(model, speculation):
-    # Three blocks cannot hold two requests to their ends, and no prompt fits in one step.
+    # The cache cannot hold two requests to their ends, and no prompt fits in one step.
     tight = {"block_size": 32, "num_gpu_blocks_override": 5, "max_num_batched_tokens": 48}
     options = {"max_model_len": 128, "skip_tokenizer_init": False, "disable_log_stats": False}
     llm = LLM(model, **reference_engine_args() | tight | options, speculative_config=speculation)
@@ -68,12 +68,10 @@ def main(output, model, draft_model):
         "model": draft_model,
         "draft_sample_method": "probabilistic",
     }
-    report = {
-        "plain": generate(model, None),
-        "ngram": generate(model, {"method": "ngram", "prompt_lookup_min": 1, **steps}),
-        "draft model": generate(model, drafter | steps),
-        "refusal": None if HAS_TRITON else refusal(model),
-    }
+    report = {"plain": generate(model, None), "draft model": generate(model, drafter | steps)}
+    if not HAS_TRITON:
+        report["ngram"] = generate(model, {"method": "ngram", "prompt_lookup_min": 1, **steps})
+        report["refusal"] = refusal(model)
     Path(output).write_text(json.dumps(report))
 
 

@@ -62,7 +62,7 @@ def penalties(
     drafts = token_ids[(columns(logits, rows)[:, None] - back).clamp_(min=0)].long()
     drafts.masked_fill_(back >= expanded_local_pos[:, None], -1)
     repetition, frequency, presence = (
-        penalty[slots][:, None]
+        _by_row(penalty, slots)
         for penalty in (repetition_penalty, frequency_penalty, presence_penalty)
     )
     repeats = any(value != 1 for value in host.in_batch(repetition_penalty, slots) or [0])
@@ -86,6 +86,10 @@ def penalties(
         logits[:, slab] = scores.sub_(counts.mul_(frequency)).sub_(present.mul_(presence))
 
 
+def _by_row(by_slot: Tensor, slots: Tensor) -> Tensor:
+    return by_slot.index_select(0, slots).unsqueeze_(1)
+
+
 def _most_drafts(slots: Tensor) -> int:
     """A bound on the drafts of any one request: each has one row that is no draft's."""
     requests = host.noted(slots)
@@ -101,7 +105,7 @@ class _Texts:
         self._table, self._inputs, self._slot = table, inputs, slots[:, None]
         self._has_drafts = _most_drafts(slots) > 0
         self.drafts = local_pos[:, None]
-        self.length = total_len[self._slot] + self.drafts
+        self.length = _by_row(total_len, slots) + self.drafts
 
     def back(self, distance: Tensor) -> Tensor:
         """The token this far from the end, where the last is at 1. The caller minds the start."""
@@ -133,18 +137,18 @@ def bad_words(
         return
     tokens = bad_word_token_ids[:, :width].index_select(0, slots)
     offsets = bad_word_offsets[:, : most_words + 1].index_select(0, slots).long()
-    is_word = columns(offsets, most_words) < num_bad_words[slots][:, None]
+    is_word = columns(offsets, most_words) < _by_row(num_bad_words, slots)
     # The words lie end to end. Those that a slot's last request left behind get the last place.
     lasts = (offsets[:, 1:] - 1).where(is_word, width - 1).clamp_(min=0)
-    column = columns(tokens, width).repeat(len(slots), 1)
+    column = columns(tokens, width).expand_as(tokens).contiguous()
     word = torch.searchsorted(lasts, column).clamp_(max=most_words - 1)
     distance = lasts.gather(1, word) - column
 
     texts = _Texts(slots, expanded_local_pos, all_token_ids, total_len, input_ids)
-    in_prompt = distance > texts.length - prompt_len[slots][:, None]
+    in_prompt = distance > texts.length - _by_row(prompt_len, slots)
     differs = ((texts.back(distance) != tokens) | in_prompt) & (distance > 0)
     differences = torch.zeros_like(lasts).scatter_add_(1, word, differs.long())
-    ceiling = torch.where(is_word & (differences == 0), -inf, inf).to(logits.dtype)
+    ceiling = logits.new_full(lasts.shape, inf).masked_fill_(is_word & (differences == 0), -inf)
     banned = tokens.gather(1, lasts).long().clamp_(0, logits.shape[1] - 1)
     logits.scatter_reduce_(1, banned, ceiling, "amin")
 
@@ -201,13 +205,13 @@ def thinking_budget(
     def last_of(marker: Tensor, cache: Tensor) -> Tensor:
         among_drafts = ends_with(marker, after) & (after < texts.drafts)
         starts = torch.where(
-            among_drafts, texts.length - after - len(marker), cache[slots][:, None]
+            among_drafts, texts.length - after - len(marker), _by_row(cache, slots)
         )
         return starts.amax(1, keepdim=True)
 
     began = last_of(reasoning_start_token_ids, cached_last_start)
     ended = last_of(natural_reasoning_end_token_ids, cached_last_end)
-    budget = thinking_token_budget[slots][:, None]
+    budget = _by_row(thinking_token_budget, slots)
     spent = texts.length - began - len(reasoning_start_token_ids)
     must_close = (budget >= 0) & (began > ended) & (spent >= budget)
 

@@ -149,9 +149,10 @@ def slots_of_logits(
     expanded_local_pos: Tensor,
     cu_num_logits: Tensor,
 ) -> None:
-    rows = spread(cu_num_logits, len(idx_mapping), len(expanded_idx_mapping))
-    expanded_idx_mapping.copy_(rows.of(idx_mapping))
-    expanded_local_pos.copy_(rows.offset)
+    row = torch.arange(expanded_local_pos.shape[0], out=expanded_local_pos)
+    request = torch.searchsorted(cu_num_logits[1 : idx_mapping.shape[0]], row, right=True)
+    torch.index_select(idx_mapping, 0, request, out=expanded_idx_mapping)
+    row -= cu_num_logits.index_select(0, request)
 
 
 def mrope_from_counts(
