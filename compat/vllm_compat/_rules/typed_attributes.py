@@ -26,6 +26,7 @@ def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
         detail, step = "assigning it raises AttributeError", "Set what upstream computes it from."
     else:
         detail, step = found.detail, "Use it as upstream now does."
+    detail = f"`{'.'.join(case.target.path)}` {found.change}: {detail}"
     change = case.change(case.target, found.change)
     yield case.finding(Verdict.SIGNATURE, detail, step, change=change, order=4)
 
@@ -50,9 +51,10 @@ def _gone(case: Case[TypedAttribute]) -> Finding:
     change = None
     if symbol(case.release, target).is_gone and symbol(case.release, target.owner).is_defined:
         _, moved, change = absence(case, target)
-    detail, kind = f"using `{target.name}` raises AttributeError", FindingKind.CRASH
+    effect, kind = "using it raises AttributeError", FindingKind.CRASH
     if case.contact.difference.how is How.UNREAD:
-        detail, kind = f"`{target.name}` is set, and vLLM no longer reads it", FindingKind.NO_OP
+        effect, kind = "vLLM no longer reads the value that is set here", FindingKind.NO_OP
+    detail = f"`{target.owner.name}` has lost `{target.name}`, so {effect}"
     return case.finding(
         Verdict.MISSING,
         detail,

@@ -38,6 +38,8 @@ def judge(case: Case[TypedCall]) -> Iterator[Finding]:
     detail = found.detail
     if found.how is How.UNBOUND:
         detail += ", and so raises TypeError"
+    else:
+        detail = f"`{'.'.join(old.path)}` {change.what}: {detail}"
     step = _STEPS[found.how]
     yield case.finding(
         Verdict.SIGNATURE, detail, step, change=change, on_base=found.on_base, order=4

@@ -19,7 +19,7 @@ CASES = [
         finding={
             "contact": "call",
             "change": "torch.ops.vllm.fuse is no longer registered",
-            "detail": "using `torch.ops.vllm.fuse` raises AttributeError",
+            "detail": "registers `torch.ops.vllm.fuse`, so using it raises AttributeError",
         },
     ),
     Upgrade("it moves", OLD, {"n": OLD}, calling("torch.ops.vllm.fuse(1)"), "ok"),

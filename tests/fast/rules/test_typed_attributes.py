@@ -36,7 +36,7 @@ CASES = [
             "contact": "attribute",
             "kind": "crash",
             "change": "vllm.m:C.size is gone",
-            "detail": "using `size` raises AttributeError",
+            "detail": "`C` has lost `size`, so using it raises AttributeError",
             "next_step": "Find its successor",
         },
     ),
@@ -121,7 +121,7 @@ CASES = [
         BARE,
         using("c.size = 2  # here", "return c.size"),
         "missing",
-        finding={"kind": "no-op", "detail": "`size` is set, and vLLM no longer reads it"},
+        finding={"kind": "no-op", "detail": "so vLLM no longer reads the value"},
     ),
     Upgrade(
         "a subclass sets it for its parent's sake",
@@ -289,7 +289,7 @@ CASES = [
         "signature",
         finding={
             "change": "vllm.m:C.items is now `Item`, and was `list[Item]`",
-            "detail": "the code iterates over it",
+            "detail": "`C.items` is now `Item`, and was `list[Item]`: the code iterates",
         },
     ),
     Upgrade(

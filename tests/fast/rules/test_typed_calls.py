@@ -190,7 +190,7 @@ CASES = [
         "signature",
         finding={
             "change": "vllm.m:C.run now returns 3 values, and returned 2",
-            "detail": "the code unpacks it",
+            "detail": "`C.run` now returns 3 values, and returned 2: the code unpacks it",
         },
     ),
     Upgrade(

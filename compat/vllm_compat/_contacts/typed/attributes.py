@@ -9,7 +9,7 @@ from vllm_compat._contacts.typed.checker import Fault
 from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.origins import changed_origin
 from vllm_compat._contacts.typed.shims import defines
-from vllm_compat._contacts.typed.sides import Pair, Upstream
+from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
 
 _CLASS = re.compile(r"^class (\w+)(?:\(([^:]*?)\))?:", re.MULTILINE)
 
@@ -52,7 +52,7 @@ def _may_be_set_by_name(text: str, name: str) -> bool:
     return bool(name in text and re.search(rf"{setter}\((?:\s*\w+,)?\s*['\"]{name}['\"]", text))
 
 
-def _is_only_declared_more_widely(pair: Pair, node: ast.Attribute, before: Upstream) -> bool:
+def _is_only_declared_more_widely(pair: Pair, node: ast.Attribute, before: VllmDefinition) -> bool:
     """Whether a subclass of the receiver's declared class has it, and may be what it holds."""
     if is_self(node.value):
         return False

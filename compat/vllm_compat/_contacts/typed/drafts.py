@@ -12,7 +12,7 @@ from pathlib import Path
 
 from vllm_compat._contacts.typed.checker import without_directives
 from vllm_compat._contacts.typed.hints import Hint
-from vllm_compat._contacts.typed.outline import Outline, first_line, names_read, statements
+from vllm_compat._contacts.typed.outline import FileOutline, first_line, names_read, statements
 from vllm_compat._contacts.typed.spans import Point, end_of, nodes_around, start_of
 from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 
@@ -26,7 +26,7 @@ class Draft:
     """Functions that no vLLM type can reach lose their bodies, and parameters gain hints."""
 
     def __init__(
-        self, outline: Outline, path: Path, hints: Sequence[Hint], reached: set[str]
+        self, outline: FileOutline, path: Path, hints: Sequence[Hint], reached: set[str]
     ) -> None:
         """`reached` holds the names whose types may come from vLLM."""
         self.file, self.path = outline.file, path

@@ -16,7 +16,7 @@ _OTHER_BUILTINS = {"str", "bytes", "None", "Tensor", "CoroutineType", FUNCTION, 
 _BUILTINS = _SEQUENCES | _MAPPINGS | _NUMBERS | _OTHER_BUILTINS
 
 
-class Member(NamedTuple):
+class UnionMember(NamedTuple):
     """One member of a union."""
 
     #: The bare name of its class, or `FUNCTION` or `CLASS`.
@@ -40,12 +40,12 @@ class Member(NamedTuple):
 
 class Type(NamedTuple):
     text: str
-    members: tuple[Member, ...] = ()
+    members: tuple[UnionMember, ...] = ()
     #: Whether it may also be something that is not known.
     is_open: bool = False
 
     @property
-    def present(self) -> tuple[Member, ...]:
+    def present(self) -> tuple[UnionMember, ...]:
         """Without an optional None, which code mostly rules out in ways that types do not show."""
         if self.text == "None":
             return self.members
@@ -68,7 +68,7 @@ def is_another_thing(old: Type, new: Type, *, classes_count: bool = False) -> bo
     return all(_differ(a, b, classes_count) for a, b in product(old.present, new.present))
 
 
-def _differ(old: Member, new: Member, classes_count: bool) -> bool:
+def _differ(old: UnionMember, new: UnionMember, classes_count: bool) -> bool:
     if old.name != new.name and not _may_be_one(old.name, new.name):
         return classes_count or old.is_builtin or new.is_builtin
     if old.length and new.length and old.length != new.length:
@@ -96,7 +96,7 @@ def cannot_take(declared: Type, value: Type) -> bool:
     return not any(_fits(given, wanted) for given in value.present for wanted in declared.members)
 
 
-def _fits(given: Member, wanted: Member) -> bool:
+def _fits(given: UnionMember, wanted: UnionMember) -> bool:
     if wanted.name == FUNCTION and not given.is_builtin:
         return True  # An instance may be callable.
     if not given.is_builtin and not wanted.is_builtin:

@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from inspect import Parameter, Signature
 
-from vllm_compat._contacts.typed.model import CLASS, FUNCTION, UNKNOWN, Member, Type
+from vllm_compat._contacts.typed.model import CLASS, FUNCTION, UNKNOWN, Type, UnionMember
 
 _PUNCTUATION = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[\[\](){},|&=]|->""")
 _NAMED = re.compile(r"(?:\w+\.)*(\w+)\*?(?:\[(.*)\])?", re.DOTALL)
@@ -34,8 +34,8 @@ def _split(text: str, separator: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def read_type(text: str) -> Type:
     if _DEFINED.match(text) or len(_split(text, "->")) > 1:
-        return Type(text, (Member(FUNCTION, signature=read_signature(text)),))
-    members: list[Member] = []
+        return Type(text, (UnionMember(FUNCTION, signature=read_signature(text)),))
+    members: list[UnionMember] = []
     is_open = False
     for option in _split(text, "|"):
         found = _read_option(_split(option, "&")[0])
@@ -48,7 +48,7 @@ def _read_option(text: str) -> Type:
     if text.startswith("(") and text.endswith(")"):
         return read_type(text[1:-1])
     if text.startswith("<class "):
-        return Type(text, (Member(CLASS),))
+        return Type(text, (UnionMember(CLASS),))
     named = _NAMED.fullmatch(text)
     if not named or named[1] in _OPEN:
         return UNKNOWN
@@ -56,26 +56,26 @@ def _read_option(text: str) -> Type:
     if named[1] == "Literal":
         return Type(text, _read_literal(written))
     if named[1] in _CALLABLES:
-        return Type(text, (Member(FUNCTION),))
+        return Type(text, (UnionMember(FUNCTION),))
     arguments = tuple(None if argument == "..." else read_type(argument) for argument in written)
-    return Type(text, (Member(_SYNONYMS.get(named[1], named[1]), arguments),))
+    return Type(text, (UnionMember(_SYNONYMS.get(named[1], named[1]), arguments),))
 
 
-def _read_literal(values: list[str]) -> tuple[Member, ...]:
+def _read_literal(values: list[str]) -> tuple[UnionMember, ...]:
     members = []
     for value in values:
         if value.startswith('"'):
-            members.append(Member("str", values=(value,)))
+            members.append(UnionMember("str", values=(value,)))
         elif value.startswith('b"'):
-            members.append(Member("bytes"))
+            members.append(UnionMember("bytes"))
         elif value in ("True", "False"):
-            members.append(Member("bool"))
+            members.append(UnionMember("bool"))
         elif "." in value:
-            members.append(Member(value.split(".")[-2]))
+            members.append(UnionMember(value.split(".")[-2]))
         elif value.startswith("..."):  # The rest of a long list is left out.
-            members.append(Member("str"))
+            members.append(UnionMember("str"))
         else:
-            members.append(Member("int"))
+            members.append(UnionMember("int"))
     return tuple(members)
 
 
@@ -129,7 +129,7 @@ def read_hover(text: str) -> Type:
     """What the server shows for a name: its type, then a rule and its docstring."""
     shown = re.sub(r"\n *", " ", text.partition("\n-----")[0].strip())
     if shown.startswith("class "):
-        return Type("a class", (Member(CLASS),))
+        return Type("a class", (UnionMember(CLASS),))
     if _DEFINED.match(shown):
-        return Type("a function", (Member(FUNCTION),))
+        return Type("a function", (UnionMember(FUNCTION),))
     return read_type(shown.replace("( ", "(").replace(" )", ")"))

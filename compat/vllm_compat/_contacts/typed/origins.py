@@ -9,7 +9,7 @@ from vllm_compat._contacts.typed.calls import callee_of, may_call_vllm
 from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.model import CLASS, FUNCTION, Type, is_another_thing
 from vllm_compat._contacts.typed.outline import statements
-from vllm_compat._contacts.typed.sides import Pair, Upstream
+from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
 from vllm_compat._resolve.scopes import DefNode, last_name
 
 _MAX_STEPS = 30
@@ -33,7 +33,7 @@ def changed_origin(
     return None
 
 
-def _sources(pair: Pair, value: ast.expr) -> Iterator[tuple[ast.expr, Upstream]]:
+def _sources(pair: Pair, value: ast.expr) -> Iterator[tuple[ast.expr, VllmDefinition]]:
     """The expressions in this file that the value comes from and vLLM defines, nearest first."""
     steps, seen = [value], {value}
     for node in steps:

@@ -63,7 +63,7 @@ class Export(NamedTuple):
     leans_on: set[str]
 
 
-class Outline:
+class FileOutline:
     def __init__(self, file: PluginFile, hinted: Iterable[int]) -> None:
         """`hinted` holds the lines on which a parameter gets one of vLLM's types from us."""
         self.file = file
@@ -180,7 +180,7 @@ def digest(*texts: str) -> str:
     return hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()[:24]
 
 
-def spread(names: Iterable[str], outlines: Sequence[Outline]) -> set[str]:
+def spread(names: Iterable[str], outlines: Sequence[FileOutline]) -> set[str]:
     """These names, and all whose types may depend on them."""
     dependents = defaultdict(list)
     for outline in outlines:

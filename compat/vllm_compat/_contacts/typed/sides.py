@@ -25,7 +25,7 @@ _OPENS_A_SCOPE = re.compile(r"\s*(class|def|async def) (\w+)")
 _NOT_A_STATEMENT = ("", "#", ")", "]", "}")
 
 
-class Upstream(NamedTuple):
+class VllmDefinition(NamedTuple):
     """A definition in vLLM. It is read from the text around it: parsing would double our time."""
 
     module: str
@@ -115,13 +115,15 @@ class Side:
             self._spots[node, of_type] = self._checker.definitions(draft.path, at, of_type=of_type)
         return self._spots[node, of_type]
 
-    def upstream(self, draft: Draft, node: ast.expr, *, of_type: bool = False) -> Upstream | None:
+    def upstream(
+        self, draft: Draft, node: ast.expr, *, of_type: bool = False
+    ) -> VllmDefinition | None:
         for spot in self.spots(draft, node, of_type=of_type):
             if found := self.in_vllm(spot):
                 return found
         return None
 
-    def in_vllm(self, spot: Spot) -> Upstream | None:
+    def in_vllm(self, spot: Spot) -> VllmDefinition | None:
         path = self._workspace.in_package(spot.path, self._package)
         if path is None:
             return None
@@ -129,7 +131,7 @@ class Side:
         if module not in self._lines:
             self._lines[module] = self.text_of(module).split("\n")
         lines = self._lines[module]
-        return Upstream(module, lines, spot.at) if spot.at.line <= len(lines) else None
+        return VllmDefinition(module, lines, spot.at) if spot.at.line <= len(lines) else None
 
     def in_plugin(self, spot: Spot) -> tuple[Draft, list[ast.AST]] | None:
         """The file, and the nodes that hold the spot."""

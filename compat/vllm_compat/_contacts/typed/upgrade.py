@@ -15,7 +15,7 @@ from vllm_compat._contacts.typed.compare import compare_file
 from vllm_compat._contacts.typed.differences import Difference
 from vllm_compat._contacts.typed.drafts import Draft
 from vllm_compat._contacts.typed.hints import Hint, hints_for, known_classes
-from vllm_compat._contacts.typed.outline import VLLM, Outline, digest, spread
+from vllm_compat._contacts.typed.outline import VLLM, FileOutline, digest, spread
 from vllm_compat._contacts.typed.sides import Pair, Side
 from vllm_compat._contacts.typed.workspace import open_workspace
 from vllm_compat._declare.target import Target
@@ -34,7 +34,7 @@ class Compared(NamedTuple):
     differences: list[Difference]
 
 
-class Upgrade(NamedTuple):
+class Comparison(NamedTuple):
     #: By the path of the file.
     differences: dict[str, list[Difference]]
     gaps: list[Gap]
@@ -42,7 +42,7 @@ class Upgrade(NamedTuple):
 
 def compare_plugin(
     files: Sequence[PluginFile], methods: Mapping[Place, Target], base: Release, release: Release
-) -> Upgrade:
+) -> Comparison:
     """`methods` has the class that a function is patched onto, by the place of its ``def``."""
     classes = known_classes(files, _config_source(base))
     hints = {file.path: hints_for(file, classes, methods) for file in files}
@@ -53,7 +53,7 @@ def compare_plugin(
     known = _recall(memory)
     gaps: list[Gap] = []
     if digests != {path: compared.digest for path, compared in known.items()}:
-        outlines = [Outline(file, (hint.line for hint in hints[file.path])) for file in files]
+        outlines = [FileOutline(file, (hint.line for hint in hints[file.path])) for file in files]
         known, stale = _sort_out(outlines, digests, known)
         for path, result in _compare(outlines, stale, hints, base, release).items():
             if isinstance(result, Gap):
@@ -63,7 +63,7 @@ def compare_plugin(
                 known[path] = known[path]._replace(differences=result)
         memory.put(_QUESTION, known)
         memory.save()
-    return Upgrade({path: compared.differences for path, compared in known.items()}, gaps)
+    return Comparison({path: compared.differences for path, compared in known.items()}, gaps)
 
 
 def _root(release: Release) -> Path:
@@ -94,7 +94,7 @@ def _recall(memory: Answers) -> dict[str, Compared]:
 
 
 def _sort_out(
-    outlines: Sequence[Outline], digests: Mapping[str, str], earlier: Mapping[str, Compared]
+    outlines: Sequence[FileOutline], digests: Mapping[str, str], earlier: Mapping[str, Compared]
 ) -> tuple[dict[str, Compared], set[str]]:
     """A record for each file, and the files whose differences must be found anew."""
     known, stale = {}, set()
@@ -116,7 +116,7 @@ def _sort_out(
 
 
 def _compare(
-    outlines: Sequence[Outline],
+    outlines: Sequence[FileOutline],
     stale: set[str],
     hints: Mapping[str, list[Hint]],
     base: Release,
