@@ -13,7 +13,7 @@ from vllm_compat._upstream.release import Release, Shelf
 from vllm_compat._upstream.releases import vllm_release
 
 
-class Upgrade(NamedTuple):
+class OpenedReleases(NamedTuple):
     base: Release
     #: Where the base was read from. Empty if it was given.
     reason: str
@@ -38,7 +38,7 @@ def open_plugin(spec: str, args: argparse.Namespace) -> Source:
 
 def open_upgrade(
     plugin: Source, wanted: list[str] | None, args: argparse.Namespace, shelf: Shelf
-) -> Upgrade:
+) -> OpenedReleases:
     """With no release wanted, that is the base if it was given, and else the newest."""
     base, reason = (args.base, "") if args.base else infer_base(plugin)
     try:
@@ -51,4 +51,4 @@ def open_upgrade(
     for source in sources:
         by_label.setdefault(source.label, vllm_release(shelf, source))
     releases = [by_label[label] for label in dict.fromkeys(s.label for s in sources[1:])]
-    return Upgrade(by_label[sources[0].label], reason, releases)
+    return OpenedReleases(by_label[sources[0].label], reason, releases)

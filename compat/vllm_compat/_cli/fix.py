@@ -15,7 +15,7 @@ from vllm_compat._errors import CompatError, shown
 from vllm_compat._fetch import open_sources
 from vllm_compat._fix.draft import EditedPlugin, Mend
 from vllm_compat._fix.pruning import prune
-from vllm_compat._fix.settling import Outcome
+from vllm_compat._fix.settling import Settlement
 from vllm_compat._fix.timeline import Timeline
 from vllm_compat._fix.upgrading import upgrade
 from vllm_compat._report.escaping import plain
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(outcome.left or outcome.notes or outcome.dropped))
 
 
-def _as_json(outcome: Outcome, is_dry: bool) -> dict[str, Any]:
+def _as_json(outcome: Settlement, is_dry: bool) -> dict[str, Any]:
     def of_mend(mend: Mend) -> dict[str, Any]:
         return {**mend.place._asdict(), "fixer": mend.fixer, "detail": mend.what}
 
@@ -94,7 +94,7 @@ def _upstream(finding: Finding) -> list[str]:
     return [f"{sign}{e.text}  # {e.file}:{e.line}" for sign, e in excerpts.items() if e]
 
 
-def _as_text(outcome: Outcome, verb: str) -> str:
+def _as_text(outcome: Settlement, verb: str) -> str:
     lines = [f"{mend.place}  {mend.what}" for mend in sorted(outcome.made, key=lambda m: m.place)]
     if outcome.dropped:
         lines += ["", "Not made"]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from vllm_compat._contacts.files import Place
 from vllm_compat._fix.draft import Mend
 from vllm_compat._fix.job import Job
-from vllm_compat._fix.text import Document, TextEdit, first_line
+from vllm_compat._fix.text import Document, TextEdit, first_line, overlap
 from vllm_compat._fix.version_tests import VersionTest
 from vllm_compat._rules._finding import Finding
 
@@ -54,7 +54,7 @@ def edits_for(job: Job, rewordings: list[Rewording]) -> list[TextEdit]:
     needs = list(dict.fromkeys(each.needs for each in rewordings if each.needs))
     line = first_line(statement)
     at, indent = document.line_start(line), document.indent(line)
-    if needs and not _can_be_preceded(document, statement):
+    if needs and not document.can_be_preceded(statement):
         return []
     if all(each.suits_base for each in rewordings) or not job.runs_on_base(document, statement):
         return [*edits, *(TextEdit(at, at, f"{indent}{need}\n") for need in needs)]
@@ -71,7 +71,10 @@ def edits_for(job: Job, rewordings: list[Rewording]) -> list[TextEdit]:
         return [_branched(document, statement, test, new), *test.edits]
     if is_stored:
         return []
-    edits = [_conditional(each, test) for each in rewordings]
+    edits = []
+    for edit in (_conditional(each, test) for each in rewordings):
+        if not overlap([*edits, edit]):  # One inside another waits for the next round.
+            edits.append(edit)
     if needs:
         head = f"if {test.text}:" if test.holds_on_target else f"if not {test.text}:"
         lines = [head, *(document.step + need for need in needs)]
@@ -107,8 +110,3 @@ def _conditional(rewording: Rewording, test: VersionTest) -> TextEdit:
     new = document.edited(document.start(node), document.end(node), rewording.edits)
     first, second = test.arms(document.source(node), new)
     return document.put(node, f"({first} if {test.text} else {second})")
-
-
-def _can_be_preceded(document: Document, node: ast.stmt) -> bool:
-    before = document.text[document.line_start(node.lineno) : document.start(node)]
-    return not before.strip() and not document.source(node).startswith("elif")

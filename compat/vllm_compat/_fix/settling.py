@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from vllm_compat._audit.accepted import accept_comments
 from vllm_compat._audit.scan import Scan, mark_failures
 from vllm_compat._contacts.files import Place
 from vllm_compat._fix.draft import EditedPlugin, Mend, Unusable
 from vllm_compat._fix.text import TextEdit, overlap
+from vllm_compat._rules._case import Case
+from vllm_compat._rules._engine import judge
 from vllm_compat._rules._finding import Finding, FindingKind
 from vllm_compat._upstream.release import Release
 
@@ -22,20 +25,30 @@ _Fault = tuple[str, str, str, str]
 
 
 class Scanned:
-    """A plugin with its findings on two releases."""
+    """A plugin with its findings on some releases."""
 
-    def __init__(self, plugin: EditedPlugin, base: Release, release: Release) -> None:
+    def __init__(self, plugin: EditedPlugin, base: Release, releases: Sequence[Release]) -> None:
         self.plugin = plugin
-        self.scan = Scan(plugin.plugin(), base, list(dict.fromkeys([base, release])))
+        self.scan = Scan(plugin.plugin(), base, releases)
         self.audit = self.scan.audit("")
         self.findings = self.audit.findings
         accept_comments(self.audit.plugin, self.findings)
         mark_failures(self.audit)
-        self.faults = Counter(fault for finding in self.findings for fault in _faults(finding))
+
+    def with_mends(self, mends: list[Mend]) -> Scanned:
+        return Scanned(self.plugin.with_mends(mends), self.scan.base, self.scan.releases)
+
+    def all_findings(self, changed: Container[str]) -> list[Finding]:
+        """Also those of the changed files on the base, where the scan itself does not look."""
+        found, scene = list(self.findings), self.scan.scene(self.scan.base)
+        for contact in scene.contacts if self.scan.base not in self.scan.releases else ():
+            if contact.place.file in changed:
+                found += judge(Case(contact, scene, scene))
+        return found
 
 
 @dataclass
-class Outcome:
+class Settlement:
     scanned: Scanned
     made: list[Mend] = field(default_factory=list)
     #: Each with the reason.
@@ -48,8 +61,7 @@ class Outcome:
 Proposer = Callable[[Scanned], list[Mend]]
 
 
-def settle(plugin: EditedPlugin, base: Release, release: Release, propose: Proposer) -> Outcome:
-    start = Scanned(plugin, base, release)
+def settle(start: Scanned, propose: Proposer) -> Settlement:
     first, dropped = propose(start), dict[Mend, str]()
     #: Files in which only the first round's edits are made, as a later one went wrong.
     closed: set[str] = set()
@@ -62,7 +74,7 @@ def settle(plugin: EditedPlugin, base: Release, release: Release, propose: Propo
                 if not mends:
                     break
                 made += mends
-                current = Scanned(current.plugin.with_mends(mends), base, release)
+                current = current.with_mends(mends)
                 refused = {_key(mend) for mend in dropped}
                 mends = [m for m in propose(current) if _key(m) not in refused]
                 mends = [mend for mend in mends if mend.place.file not in closed]
@@ -70,7 +82,7 @@ def settle(plugin: EditedPlugin, base: Release, release: Release, propose: Propo
         except Unusable as error:
             blamed = {mend: str(error) for mend in made if mend.place.file == error.path}
         if not blamed:
-            return Outcome(current, made, dropped)
+            return Settlement(current, made, dropped)
         closed |= {mend.place.file for mend in blamed if mend not in first}
         dropped |= blamed
 
@@ -94,26 +106,25 @@ def _faults(finding: Finding) -> list[_Fault]:
     is_fault = finding.verdict.is_break or finding.kind in (FindingKind.MISFIT, FindingKind.UNREAD)
     if not is_fault or finding.kind is FindingKind.OFF:
         return []
-    name = ".".join(
-        finding.target.split(".")[-2:] if finding.through != "import" else [finding.target]
-    )
     verdict = "signature" if finding.kind is FindingKind.MISFIT else finding.verdict.value
-    return [(finding.place.file, label, verdict, name) for label in finding.releases]
+    return [(finding.place.file, label, verdict, finding.target) for label in finding.releases]
 
 
 def _blamed(start: Scanned, end: Scanned, made: list[Mend]) -> dict[Mend, str]:
     """The edits that added a fault, or else those that cured none of theirs."""
     blamed: dict[Mend, str] = {}
-    added = end.faults - start.faults
-    for finding in end.findings:
+    old, new = (each.all_findings(end.plugin.changes) for each in (start, end))
+    before, after = (Counter(chain(*map(_faults, findings))) for findings in (old, new))
+    added = after - before
+    for finding in new:
         for _, label, _, _ in (fault for fault in _faults(finding) if fault in added):
             why = f"on {label}, {finding.place.file} would then have this: {finding.detail}"
             blamed |= dict.fromkeys(_suspects(finding, made), f"{why} ({finding.target})")
     if blamed:
         return blamed
     for mend in made:
-        own = [fault for f in mend.findings for fault in _faults(f) if fault in start.faults]
-        if own and all(end.faults[fault] >= start.faults[fault] for fault in own):
+        own = [fault for f in mend.findings for fault in _faults(f) if fault in before]
+        if own and all(after[fault] >= before[fault] for fault in own):
             blamed[mend] = "the finding would still be there"
     return blamed
 

@@ -85,6 +85,11 @@ class Document:
         is_continued = self.text.endswith("\\\n", 0, self.line_start(node.lineno))
         return not before.strip() and after.strip()[:1] in ("", "#") and not is_continued
 
+    def can_be_preceded(self, node: ast.stmt) -> bool:
+        """Whether a statement can be put on a line of its own before this one."""
+        before = self.text[self.line_start(node.lineno) : self.start(node)]
+        return not before.strip() and not re.match(r"elif\b", self.source(node))
+
     @cached_property
     def step(self) -> str:
         """One level of indentation, as this file writes it."""

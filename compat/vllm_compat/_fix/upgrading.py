@@ -11,7 +11,7 @@ from vllm_compat._fix import branching
 from vllm_compat._fix.draft import EditedPlugin, Mend
 from vllm_compat._fix.fixers import arguments, attributes, imports, parameters, strings
 from vllm_compat._fix.job import Job, is_new_break
-from vllm_compat._fix.settling import Outcome, Scanned, settle
+from vllm_compat._fix.settling import Scanned, Settlement, settle
 from vllm_compat._upstream.release import Release
 
 #: Where edits overlap, the earlier fixer's are made first, and the rest in the next round.
@@ -35,14 +35,14 @@ def proposals(job: Job) -> Iterator[Mend]:
         yield mend
 
 
-def upgrade(plugin: EditedPlugin, base: Release, release: Release) -> Outcome:
+def upgrade(plugin: EditedPlugin, base: Release, release: Release) -> Settlement:
     def propose(scanned: Scanned) -> list[Mend]:
         job = Job(scanned.plugin, scanned.scan.survey, scanned.findings, base, release)
         return list(proposals(job))
 
-    outcome = settle(plugin, base, release, propose)
+    outcome = settle(Scanned(plugin, base, [release]), propose)
     for finding in outcome.scanned.findings:
-        if is_new_break(finding, release) or (finding.fails and not finding.contact):
+        if finding.fails:
             outcome.left.append(finding)
     return outcome
 

@@ -147,16 +147,21 @@ class VersionTests:
         """Before the file's first import of vLLM. One that imports vLLM late goes on doing so."""
         file, statement = document.file, document.statement_of(node)
         for top in file.tree.body:
-            is_eager = not isinstance(top, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
-            imports = names.imports_in(ast.Module([top], []), eager=True) if is_eager else ()
-            for each in imports if top.lineno <= statement.lineno else ():
-                if any(map(in_vllm, names.imported_names(self._survey, file, each).values())):
-                    return top.lineno
-        functions = names.functions_around(document, node)
-        body = functions[-1].body if functions else file.tree.body
-        around = [inner for inner in body if first_line(inner) <= statement.lineno]
-        first = next(inner for inner in body if not is_docstring(inner))
-        return first_line(first if functions else around[-1])
+            if not isinstance(top, names.ImportNode) or top.lineno > statement.lineno:
+                continue
+            if any(map(in_vllm, names.imported_names(self._survey, file, top).values())):
+                return top.lineno
+        for function in names.functions_around(document, node)[-1:]:
+            return first_line(next(inner for inner in function.body if not is_docstring(inner)))
+        for holder in (statement, *document.holders(statement)):
+            is_in_class = isinstance(document.parents.get(holder), ast.ClassDef)
+            if (
+                isinstance(holder, ast.stmt)
+                and not is_in_class
+                and document.can_be_preceded(holder)
+            ):
+                return first_line(holder)
+        return 1
 
 
 def _may_be_helper(file: PluginFile, node: ast.stmt) -> bool:

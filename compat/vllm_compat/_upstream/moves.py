@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import Module
 from vllm_compat._resolve.scopes import DefNode, last_name
-from vllm_compat._upstream.index import SourceIndex
+from vllm_compat._upstream.index import SourceIndex, without_remarks
 from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import signature_of
 from vllm_compat._upstream.symbols import symbol
@@ -65,10 +65,14 @@ def _is_certain(code: SourceIndex, target: Target, base: SourceIndex, new: Targe
         if is_rival and is_close and code.resolve(other).definitions != after:
             return False
     if new.name == target.name:
-        return likeness >= 0.5 or _users_followed(code, target, base, new)
-    words = set(_tokens(base, target)) - _STUB_WORDS
-    is_telling = len(words) >= 3 or SequenceMatcher(None, target.name, new.name).ratio() >= 0.6
-    return (likeness >= 0.9 and is_telling) or _users_followed(code, target, base, new)
+        return likeness >= 0.5 or _uses_followed(code, base, target.name, target.module, new.module)
+    # Fields and constants all look alike, as stubs do.
+    is_code = isinstance(before[0].node, DefNode | ast.ClassDef)
+    is_telling = is_code and len(set(_tokens(base, target)) - _STUB_WORDS) >= 3
+    is_respelled = target.name.strip("_").lower() == new.name.strip("_").lower()
+    if likeness >= 0.9 and (is_telling or is_respelled):
+        return True
+    return _uses_followed(code, base, target.name, target.name, new.name)
 
 
 def _is_same_module(old: Module | None, new: Module | None) -> bool:
@@ -80,19 +84,20 @@ def _is_same_module(old: Module | None, new: Module | None) -> bool:
     return 2 * len(lost) <= len(own)
 
 
-def _users_followed(code: SourceIndex, target: Target, base: SourceIndex, new: Target) -> bool:
-    """Whether most of upstream's code that used the old name now uses the new one."""
-    if new.name == target.name:
-        old_word, new_word = f"{target.module} import", f"{new.module} import"
-    else:
-        old_word, new_word = target.name, new.name
-    was, now = (re.compile(rf"\b{re.escape(word)}\b".encode()) for word in (old_word, new_word))
-    files, votes = code.files(target.root), []
-    for module in base.search(target.root, target.name):
-        old_text, text = module.read(), files.get(module.name, b"")
-        uses = len(was.findall(old_text)) - (module.name == target.module)
-        if uses > 0 and text:
-            votes.append(len(now.findall(text)) > len(now.findall(old_text)))
+def _uses_followed(code: SourceIndex, base: SourceIndex, name: str, old: str, new: str) -> bool:
+    """Whether most of upstream's lines that said `old` are still there, and now say `new`.
+
+    Only modules that mention `name` count. Where that stays, the lines are their imports.
+    """
+    word, files, votes = re.compile(rf"\b{re.escape(old)}\b"), code.files("vllm"), []
+    defines = re.compile(rf"\s*((async def|def|class) |{re.escape(old)}(:| =))")
+    for module in base.search("vllm", name):
+        now = files.get(module.name, b"").decode(errors="replace")
+        for line in without_remarks(module.text).split("\n") if now else ():
+            if old not in line or not word.search(line) or defines.match(line):
+                continue
+            kept = line.partition(" import ")[0] if old != name else line
+            votes.append(word.sub(new, kept).strip() in now)
     return 2 * sum(votes) > len(votes)
 
 

@@ -5,79 +5,100 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from inspect import Signature
 from typing import NamedTuple
 
 from vllm_compat._declare.target import Target
-from vllm_compat._resolve.scopes import DefNode
-from vllm_compat._upstream.callers import UpstreamCall, calls_to
+from vllm_compat._resolve import Module
+from vllm_compat._resolve.scopes import DefNode, last_name
 from vllm_compat._upstream.release import Release, fact
-from vllm_compat._upstream.signatures import CallShape, applied, positional_names
+from vllm_compat._upstream.signatures import CallShape, applied, positional_names, refusal
 from vllm_compat._upstream.symbols import callees, symbol
 
+#: Parsing is the cost, so the callers in this many modules speak for all.
+_MAX_MODULES = 12
 #: For one call, the text of each argument by the parameter that it goes to.
 _Arguments = dict[str, str]
 
 
 class ParameterFate(NamedTuple):
-    name: str
     #: Its new name, or None if it was dropped with nothing in its place.
     now: str | None
 
 
 @fact
-def fates_of_parameters(
-    release: Release, target: Target, base: Release
-) -> tuple[ParameterFate, ...]:
-    """For each lost parameter that some callers passed, if all of them made the same change."""
-    old, new = (callees(each, target)[0].signature.parameters for each in (base, release))
-    before, after = _by_caller(base, target), _by_caller(release, target)
-    fates = []
-    for name in (name for name in old if name not in new):
-        outcomes = set()
-        for caller in before.keys() & after.keys():
-            if len(before[caller]) != len(after[caller]):
-                continue
-            for was, now in zip(before[caller], after[caller], strict=True):
-                if name not in was:
-                    continue
-                heirs = [each for each in now if each not in old and now[each] == was[name]]
-                is_dropped = now.keys() <= was.keys() and (
-                    _is_ignored(base, target, name) or not _has_grown(base, release, caller)
-                )
-                if len(heirs) == 1:
-                    outcomes.add(ParameterFate(name, heirs[0]))
-                else:
-                    outcomes.add(ParameterFate(name, None if is_dropped else "?"))
-        fates += [fate for fate in outcomes if len(outcomes) == 1 and fate.now != "?"]
-    return tuple(fates)
+def fate_of(release: Release, target: Target, name: str, base: Release) -> ParameterFate | None:
+    """Of a lost parameter, if some callers passed it and all of them made the same change."""
+    old, fates = _signature(base, target), set()
+    for caller, was, now in _changed_calls(release, target, name, base):
+        heirs = [each for each in now if each not in old.parameters and now[each] == was[name]]
+        if len(heirs) == 1:
+            fates.add(ParameterFate(heirs[0]))
+        elif not now.keys() <= was.keys():
+            return None
+        elif _is_ignored(base, target, name) or not _has_grown(base, release, caller):
+            fates.add(ParameterFate(None))
+        else:
+            return None
+    return fates.pop() if len(fates) == 1 else None
 
 
-def _by_caller(release: Release, target: Target) -> dict[Target, list[_Arguments]]:
+def _signature(release: Release, target: Target) -> Signature:
     callee = callees(release, target)[0]
-    names = positional_names(applied(callee.signature, CallShape(callee.implicit)))
-    found = defaultdict(list)
-    for call in calls_to(release, target):
-        node = _node_of(release, call) if call.is_certain else None
-        if node is not None:
-            positionals = node.args[len(node.args) - call.shape.positionals :]
-            arguments = dict(zip(names, map(ast.unparse, positionals), strict=False))
-            arguments |= {k.arg: ast.unparse(k.value) for k in node.keywords if k.arg}
-            found[call.caller].append(arguments)
+    return applied(callee.signature, CallShape(callee.implicit))
+
+
+def _changed_calls(
+    release: Release, target: Target, name: str, base: Release
+) -> Iterator[tuple[Target, _Arguments, _Arguments]]:
+    """Each call that passed the parameter and is still there: its caller, then and now."""
+    called = target.owner if target.name == "__init__" else target
+    users = base.code.search(target.root, called.name, r"(?<!def )(?<!class ){}\(")
+    users.sort(key=lambda module: name.encode() not in module.read())
+    for module in users[:_MAX_MODULES]:
+        before = _calls(base, module, called)
+        later = release.code.module(module.name) if before else None
+        after = _calls(release, later, called) if later else {}
+        for caller, calls in before.items():
+            if len(calls) == len(after.get(caller, ())):
+                pairs = zip(calls, after[caller], strict=True)
+                yield from ((caller, was, now) for was, now in pairs if name in was)
+
+
+def _calls(release: Release, module: Module, called: Target) -> dict[Target, list[_Arguments]]:
+    """By caller. A method is known only by its name, and by taking the call."""
+    code, signature, found = release.code, _signature(release, called), defaultdict(list)
+    lines = [at for at, line in enumerate(module.text.split("\n"), 1) if f"{called.name}(" in line]
+    wanted = set(code.resolve(called).definitions)
+    for call, within in _calls_at(module.tree, lines, ()) if module.tree else ():
+        if last_name(call.func) != called.name or refusal(signature, CallShape.of(call)):
+            continue
+        if len(called.path) > 1 or wanted & set(
+            code.meaning(module, call.func, within).definitions
+        ):
+            arguments = dict(
+                zip(positional_names(signature), map(ast.unparse, call.args), strict=False)
+            )
+            arguments |= {each.arg: ast.unparse(each.value) for each in call.keywords if each.arg}
+            functions = [at for at, node in enumerate(within, 1) if isinstance(node, DefNode)]
+            path = tuple(node.name for node in within[: min(functions, default=None)])
+            found[Target(module.name, path)].append(arguments)
     return found
 
 
-def _node_of(release: Release, call: UpstreamCall) -> ast.Call | None:
-    module = release.code.module(call.caller.module)
-    for top in module.tree.body if module and module.tree else ():
-        if not top.lineno <= call.line <= (top.end_lineno or 0):
-            continue
-        for node in ast.walk(top):
-            if isinstance(node, ast.Call) and node.lineno == call.line:
-                shape = CallShape.of(node)
-                is_method_call = shape.positionals - call.shape.positionals in (0, 1)
-                if is_method_call and shape.keywords == call.shape.keywords:
-                    return node
-    return None
+def _calls_at(
+    node: ast.AST, lines: list[int], within: tuple[DefNode | ast.ClassDef, ...]
+) -> Iterator[tuple[ast.Call, tuple[DefNode | ast.ClassDef, ...]]]:
+    if isinstance(node, ast.stmt) and not any(
+        node.lineno <= at <= (node.end_lineno or 0) for at in lines
+    ):
+        return
+    if isinstance(node, ast.Call):
+        yield node, within
+    inside = (*within, node) if isinstance(node, DefNode | ast.ClassDef) else within
+    for child in ast.iter_child_nodes(node):
+        yield from _calls_at(child, lines, inside)
 
 
 def _is_ignored(base: Release, target: Target, name: str) -> bool:

@@ -72,6 +72,37 @@ MENDED = {
         f"    setattr(importlib.import_module(module), name, new){RUN}",
         "7",
     ),
+    "a row whose module moved": (
+        RELOCATED,
+        "import importlib\nfor module, name in [('vllm.m', 'f')]:\n"
+        "    setattr(found := importlib.import_module(module), name, lambda x: 7)\n"
+        "print(found.f(1))",
+        "7",
+    ),
+    "a patch on a module that moved": (
+        RELOCATED,
+        "import vllm.m as m\nm.f = lambda x: 7\nprint(m.f(1))",
+        "7",
+    ),
+    "a renamed method": (
+        tuple(f"class A:\n    def {name}(self, x):\n        return abs(x) * 4" for name in "fg"),
+        "from vllm.m import A\ndef use(a: A):\n    return a.f(1)\nprint(use(A()))",
+        "4",
+    ),
+    "a renamed keyword of a method": (
+        tuple(PARENT.format(f", {n}=0", f", {n}", f", {n}=2") for n in ("size", "count")),
+        "from vllm.m import A\ndef use(a: A):\n    return a.step(1, size=3)\nprint(use(A()))",
+        "[1, 3]",
+    ),
+    "a renamed keyword of a constructor": (
+        tuple(
+            f"class A:\n    def __init__(self, {n}):\n        self.n = {n}\nA({n}=1)"
+            for n in ("size", "count")
+        ),
+        "from vllm.m import A\nclass B(A):\n    def __init__(self):\n"
+        "        super().__init__(size=2)\nprint(A(size=1).n, B().n)",
+        "1 2",
+    ),
     "a renamed keyword": (
         (CALLED.format("size", "size", ", size=v"), CALLED.format("count", "count", ", count=v")),
         "from vllm.m import f\nprint(f(1, size=2), '''\n''')",
@@ -148,6 +179,10 @@ LEFT = {
     "a stub that looks like any other": (
         ("def start(): pass", "def close(): pass"),
         "from vllm.m import start",
+    ),
+    "a constant beside a new one": (
+        ("MAX_OLD_BLOCKS: int = 8", "MAX_NEW_BLOCKS: int = 8"),
+        "from vllm.m import MAX_OLD_BLOCKS",
     ),
     "a patch on a copy that went": (
         ({"m": "from vllm.n import f", "n": f"def f{BODY}"}, {"m": "", "n": f"def f{BODY}"}),

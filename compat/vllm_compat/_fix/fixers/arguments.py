@@ -13,7 +13,7 @@ from vllm_compat._fix.job import Job
 from vllm_compat._fix.text import Document, TextEdit
 from vllm_compat._resolve.scopes import last_name
 from vllm_compat._rules._finding import Finding, Verdict
-from vllm_compat._upstream.precedents import ParameterFate, fates_of_parameters
+from vllm_compat._upstream.precedents import ParameterFate, fate_of
 from vllm_compat._upstream.signatures import CallShape, applied, positional_names, refusal
 from vllm_compat._upstream.symbols import callees, symbol
 
@@ -31,9 +31,10 @@ def propose(job: Job) -> Iterator[Rewording]:
         for call in _calls(document, finding) if lost else ():
             implicit = CallShape(_implicit(job, target, call, old[0].implicit))
             before, after = (applied(each[0].signature, implicit) for each in (old, new))
-            if refusal(before, CallShape.of(call)) or not lost & _passed(call, before).keys():
+            if refusal(before, CallShape.of(call)):
                 continue
-            fates = {f.name: f for f in fates_of_parameters(job.release, target, job.base)}
+            passed = lost & _passed(call, before).keys()
+            fates = {name: fate_of(job.release, target, name, job.base) for name in passed}
             if rewording := _reworded(document, call, before, after, fates):
                 rewording.findings.append(finding)
                 yield rewording
@@ -53,7 +54,7 @@ def _calls(document: Document, finding: Finding) -> list[ast.Call]:
 
 
 def _implicit(job: Job, target: Target, call: ast.Call, implicit: int) -> int:
-    """None where a method is called through its class or a saved copy, with ``self`` written."""
+    """How many arguments Python adds: none where ``self`` is written out."""
     found = symbol(job.base, target)
     if last_name(call.func) != "__init__" and (found.is_a("class") or target.name == "__init__"):
         return int(not call.args or last_name(call.args[0]) != "self" or found.is_a("class"))
@@ -75,13 +76,13 @@ def _reworded(
     call: ast.Call,
     before: Signature,
     after: Signature,
-    fates: dict[str, ParameterFate],
+    fates: dict[str, ParameterFate | None],
 ) -> Rewording | None:
     if any(isinstance(argument, ast.Starred) for argument in call.args):
         return None
     edits, dropped, said, positionals, keywords = [], [], [], [], []
     for name, argument in _passed(call, before).items():
-        fate = fates.get(name) if name not in after.parameters else ParameterFate(name, name)
+        fate = fates.get(name) if name not in after.parameters else ParameterFate(name)
         if fate is None or (fate.now is None and _may_act(argument)):
             return None
         if fate.now is None:

@@ -21,7 +21,7 @@ def propose(job: Job) -> Iterator[Rewording]:
             continue
         document = job.document(finding)
         holders = document.file.statements_at(finding.place.line)
-        if not holders or not move.old.path:
+        if not holders or not move.old.path or _went_with_its_module(job, move):
             continue
         found = list(_rewordings(job, document, _own_nodes(holders[-1], finding), move))
         if found and finding.contact and finding.contact.reach is Reach.SKIPPED:
@@ -33,6 +33,12 @@ def propose(job: Job) -> Iterator[Rewording]:
         if found:
             found[0].findings.append(finding)
         yield from found
+
+
+def _went_with_its_module(job: Job, move: Move) -> bool:
+    """Then it is the module's import, or the string that names it, that has to change."""
+    module = job.move_of(Target(move.old.module))
+    return module is not None and move.new == Target(module.new.module, move.old.path)
 
 
 def _own_nodes(statement: ast.AST, finding: Finding) -> list[ast.AST]:

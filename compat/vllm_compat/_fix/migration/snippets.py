@@ -22,7 +22,7 @@ class CannotCarry(Exception):
 
 
 @dataclass(frozen=True)
-class Snippet:
+class LiftedCode:
     #: Imports, then the local statements that the expression builds on.
     statements: tuple[str, ...]
     expression: str
@@ -38,7 +38,7 @@ class Lifter:
         self.parameter = "_original" if "original" in words else "original"
         self.reads_original = False
 
-    def snippet(self) -> Snippet:
+    def snippet(self) -> LiftedCode:
         expression = self._text(self._node)
         imports, own = set(), dict[ast.stmt, str]()
         todo = sorted(_free_names(f"({expression})"))
@@ -52,7 +52,7 @@ class Lifter:
                 own[binding] = self._text(binding)
                 todo += sorted(_free_names(own[binding]) - set(todo))
         local = [own[node] for node in sorted(own, key=lambda node: node.lineno)]
-        return Snippet((*sorted(imports - {""}), *local), expression)
+        return LiftedCode((*sorted(imports - {""}), *local), expression)
 
     def late_name(self) -> Target | None:
         """Where the value can be imported from, if it is only a name or an attribute of one."""

@@ -7,11 +7,11 @@ from vllm_compat._fix.draft import EditedPlugin, Mend
 from vllm_compat._fix.pruning.branches import Pruner
 from vllm_compat._fix.pruning.foresight import Foresight
 from vllm_compat._fix.pruning.unused import orphans
-from vllm_compat._fix.settling import Outcome, Scanned, settle
+from vllm_compat._fix.settling import Scanned, Settlement, settle
 from vllm_compat._fix.timeline import Timeline
 
 
-def prune(plugin: EditedPlugin, timeline: Timeline) -> Outcome:
+def prune(plugin: EditedPlugin, timeline: Timeline) -> Settlement:
     notes: list[tuple[Place, str]] = []
 
     def propose(scanned: Scanned) -> list[Mend]:
@@ -24,6 +24,8 @@ def prune(plugin: EditedPlugin, timeline: Timeline) -> Outcome:
                 notes.extend(pruner.notes)
         return mends
 
-    outcome = settle(plugin, timeline.centre, timeline.onwards[-1], propose)
+    ends = list(dict.fromkeys([timeline.centre, timeline.onwards[-1]]))
+    outcome = settle(Scanned(plugin, timeline.centre, ends), propose)
+    outcome.left = [each for each in outcome.scanned.findings if each.fails and not each.contact]
     outcome.notes = sorted([*notes, *orphans(plugin.plugin(), outcome.scanned.scan.survey)])
     return outcome
