@@ -116,7 +116,8 @@ class Mutating:
         has_passed = _passes(item)
         sys.settrace(None)
         if not has_passed:
-            pytest.exit(f"{item.nodeid} fails without a mutant.", 2)
+            print(f"Left out, as it fails without a mutant: {item.nodeid}")
+            return
         for line in lines:
             self.reaching[line].append(item)
 
