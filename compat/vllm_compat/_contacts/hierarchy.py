@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
+from vllm_compat._contacts.contact import Reach
 from vllm_compat._contacts.evaluator import objects
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.values import Atom, ClassValue, Ref, Value, atoms_of, only
@@ -22,7 +23,7 @@ from vllm_compat._upstream.members import Member, OutsideUse, class_body, member
 from vllm_compat._upstream.release import Release
 
 _NOT_KNOWN = Target("unknown", ("Base",))
-_KEPT = re.compile(r"self\.(\w+)(?:: [^=]+)? = ((?:\w+\.)*\w+)\(")
+_KEPT = re.compile(r"self\.(\w+)(?:: [^=\n]+)? = ((?:\w+\.)*\w+)\(")
 
 
 class Holding(NamedTuple):
@@ -47,6 +48,7 @@ class Hierarchy:
         self._lineages: dict[Layer, Lineage] = {}
         self._holdings: dict[PluginLayer, list[Holding]] = {}
         self._keepers: dict[tuple[Layer, str], list[Lineage]] = {}
+        self._worlds: dict[PluginLayer, int] = {}
         self._files: dict[str, list[PluginFile]] = {}
 
     def lineage(self, layer: Layer) -> Lineage:
@@ -65,6 +67,13 @@ class Hierarchy:
                 if lineage.theirs and reach.may_run:
                     found[cls.node] = lineage
         return found
+
+    def reach_of(self, layer: PluginLayer, method: DefNode) -> Reach:
+        if layer not in self._worlds:
+            assert isinstance(layer.node, ast.ClassDef)
+            self._worlds[layer] = self.survey.worlds_of(layer.scope.file, layer.node)
+        worlds = self._worlds[layer] & self.survey.trace.visits[method]
+        return self.survey.reach_in(worlds, self.release)
 
     def heirs(self, layer: Layer) -> list[Lineage]:
         """The plugin's subclasses of vLLM's that are this class, or derive from it."""
@@ -179,8 +188,6 @@ class Hierarchy:
     def registered_for(self, lineage: Lineage) -> UpstreamLayer | None:
         """The layer in whose place vLLM builds this class, after ``register_oot``."""
         for file in self.files_with("register_oot"):
-            if file not in self.files_with(lineage.cls.home.name):
-                continue
             for key in _registrations(file).get(lineage.cls.home.name, ()):
                 for layer in lineage.theirs:
                     if key in ("", layer.home.name):
@@ -194,15 +201,16 @@ class Hierarchy:
 
     def _find_holdings(self, holder: PluginLayer) -> Iterator[Holding]:
         file = holder.scope.file
-        for number in holder.span:
-            match = _KEPT.match(file.lines[number - 1].lstrip())
-            statement = match and file.statements_at(number)[-1]
-            if not match or not isinstance(statement, ast.Assign | ast.AnnAssign):
-                continue
+        for match in _KEPT.finditer(holder.text):
             held = self._meant(holder, match[2].split("."))
-            runs = self.survey.reach_of(file, statement, self.release).may_run
-            if runs and isinstance(held, PluginLayer):
-                yield Holding(holder, match[1], held, Place(file.path, number))
+            if not isinstance(held, PluginLayer):
+                continue
+            line = holder.span.start + holder.text.count("\n", 0, match.start())
+            statement = file.statements_at(line)[-1]
+            if not isinstance(statement, ast.Assign | ast.AnnAssign):
+                continue  # It is in a comment or a docstring.
+            if self.survey.reach_of(file, statement, self.release).may_run:
+                yield Holding(holder, match[1], held, Place(file.path, line))
 
     def _meant(self, holder: PluginLayer, path: list[str]) -> Layer | None:
         if path[0] != "self":
@@ -233,10 +241,9 @@ class Hierarchy:
     def _can_reach(self, cls: Layer, name: str, use: OutsideUse) -> bool:
         """vLLM's worker calls ``self.model_runner.m()``, but not if another worker is run."""
         keepers = self.keepers(cls, use.through) if use.through else []
-        modules = {layer.home.module for keeper in keepers for layer in keeper.theirs}
-        if not keepers or use.module in modules:
+        if not keepers or any(keeper.layer_at(use.within) for keeper in keepers):
             return True
-        return any(name in own.all_mentions for keeper in keepers for own in keeper.ours)
+        return any(own.users(name) for keeper in keepers for own in keeper.ours)
 
     @cached_property
     def _classes_in(self) -> dict[PluginFile, list[ClassValue]]:

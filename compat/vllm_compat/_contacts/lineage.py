@@ -12,14 +12,14 @@ from functools import cached_property
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import foreign
-from vllm_compat._resolve.scopes import DefNode
+from vllm_compat._resolve.scopes import DefNode, last_name
 from vllm_compat._upstream.index import without_remarks
 from vllm_compat._upstream.members import (
     Member,
     OutsideUse,
     is_used_by_functions,
-    mentions,
     outside_uses,
+    users_within,
 )
 from vllm_compat._upstream.release import Release
 
@@ -29,6 +29,7 @@ _SETS_ANYTHING = re.compile(r"""self\.__dict__|vars\(self\)|setattr\(\s*self,\s*
 #: vLLM's ops have a method for each platform. With one of `_DISPATCHES`, the plugin's runs instead.
 _FOR_OTHER_PLATFORMS = {"forward_cpu", "forward_cuda", "forward_hip", "forward_tpu", "forward_xpu"}
 _DISPATCHES = {"forward", "forward_oot"}
+_SETTERS = {"setattr", "__setattr__", "add_module", "register_buffer", "register_parameter"}
 _ATTRIBUTE = re.compile(r"\.(\w+)")
 
 
@@ -56,7 +57,8 @@ class Layer:
     def may_define(self, name: str) -> bool:
         return foreign.has_member(self.home, name) is not False
 
-    def mentions(self, method: str) -> Sequence[str]:
+    def users(self, name: str) -> Sequence[str]:
+        """Its methods that use an attribute of this name."""
         return ()
 
     def target(self, member: str) -> Target:
@@ -70,8 +72,8 @@ class UpstreamLayer(Layer):
     def may_define(self, name: str) -> bool:
         return name in self.members
 
-    def mentions(self, method: str) -> Sequence[str]:
-        return mentions(self.release, self.home).get(method, ())
+    def users(self, name: str) -> Sequence[str]:
+        return users_within(self.release, self.home).get(name, ())
 
 
 @dataclass(eq=False, kw_only=True)
@@ -82,32 +84,38 @@ class PluginLayer(Layer):
     node: ast.ClassDef | ast.Module
     #: Those that the plugin's guards leave it on this release.
     methods: Mapping[str, DefNode]
-    _mentions: dict[str, list[str]] = field(default_factory=dict)
 
     def may_define(self, name: str) -> bool:
         return name in self.members
 
-    def mentions(self, method: str) -> Sequence[str]:
-        if method in self.methods and method not in self._mentions:
-            text = without_remarks(self.scope.file.text_of(self.methods[method]))
-            self._mentions[method] = _ATTRIBUTE.findall(text)
-        return self._mentions.get(method, ())
+    def users(self, name: str) -> Sequence[str]:
+        return self._users.get(name, ()) if f".{name}" in self.text else ()
 
     @cached_property
-    def all_mentions(self) -> set[str]:
-        return {name for method in self.methods for name in self.mentions(method)}
+    def _users(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for method, node in self.methods.items():
+            for name in set(_ATTRIBUTE.findall(without_remarks(self.scope.file.text_of(node)))):
+                found[name].append(method)
+        return found
 
     def may_set(self, name: str) -> bool:
         """Whether its code may give an object this attribute."""
-        sets = rf"""\.{name}\s*(:[^=\n]+)?=[^=]|\.{name},.* = |["']{name}["']"""
-        return (name in self._text and bool(re.search(sets, self._text))) or self._sets_anything
+        return name in self._set_names or "*" in self._set_names
 
     @cached_property
-    def _sets_anything(self) -> bool:
-        return bool(_SETS_ANYTHING.search(self._text))
+    def _set_names(self) -> set[str]:
+        names = set()
+        for node in ast.walk(self.node):
+            match node:
+                case ast.Attribute(_, name, ast.Store()):
+                    names.add(name)
+                case ast.Call(callee, arguments) if last_name(callee) in _SETTERS:
+                    names.update(str(getattr(argument, "value", "")) for argument in arguments[:2])
+        return names | {"*"} if _SETS_ANYTHING.search(self.text) else names
 
     @cached_property
-    def _text(self) -> str:
+    def text(self) -> str:
         return "\n".join(self.scope.file.lines[self.span.start - 1 : self.span.stop - 1])
 
     @property
@@ -129,6 +137,10 @@ class Lineage:
         self.ours = [layer for layer in self.layers if isinstance(layer, PluginLayer)]
         self.theirs = [layer for layer in self.layers if isinstance(layer, UpstreamLayer)]
 
+    @cached_property
+    def checksums(self) -> list[int]:
+        return [hash(tuple(layer.members.items())) for layer in self.theirs]
+
     @property
     def is_known(self) -> bool:
         """False with a base from another package, which may define and call anything."""
@@ -149,7 +161,7 @@ class Lineage:
             if isinstance(layer, UpstreamLayer) and is_patched_out(layer.target(name)):
                 return
             yield layer
-            if name not in layer.mentions(name):
+            if name not in layer.users(name):
                 return
 
     def runs(self, method: Target, is_patched_out: IsPatchedOut) -> bool:
@@ -160,8 +172,12 @@ class Lineage:
 
     def upstream_users(self, name: str) -> list[Target]:
         """The ancestors' methods that take this name from ``self``."""
-        users = self._callers[name]
-        return [layer.target(user) for layer, user in users if isinstance(layer, UpstreamLayer)]
+        return [
+            layer.target(user)
+            for layer in self.theirs
+            for user in layer.users(name)
+            if user != name
+        ]
 
     def is_called_by_upstream(self, name: str, is_patched_out: IsPatchedOut) -> bool:
         return self.is_called_by_ancestors(name, is_patched_out) or self._is_entry(name)
@@ -172,7 +188,7 @@ class Lineage:
     def _is_reached(self, name: str, is_patched_out: IsPatchedOut, seen: set[str]) -> bool:
         seen.add(name)
         is_dispatched = any(own.members.keys() & _DISPATCHES for own in self.ours)
-        for layer, caller in self._callers[name]:
+        for layer, caller in self._callers(name):
             if caller in seen or layer not in self.chain(caller, is_patched_out):
                 continue
             if isinstance(layer, PluginLayer):
@@ -183,7 +199,7 @@ class Lineage:
         if is_dispatched and name in _FOR_OTHER_PLATFORMS:
             return False
         # A public method that vLLM never calls is there for its users.
-        is_api = not (name.startswith("_") or self._callers[name])
+        is_api = not (name.startswith("_") or self._callers(name))
         return self._is_entry(name) or (is_api and not outside_uses(self.release, name))
 
     def _is_entry(self, name: str) -> bool:
@@ -198,11 +214,7 @@ class Lineage:
             for layer in self.upstream_defining(name)
         )
 
-    @cached_property
-    def _callers(self) -> dict[str, list[tuple[Layer, str]]]:
-        found = defaultdict(list)
-        for layer in self.layers:
-            for method in layer.members:
-                for name in set(layer.mentions(method)) - {method}:
-                    found[name].append((layer, method))
-        return found
+    def _callers(self, name: str) -> list[tuple[Layer, str]]:
+        return [
+            (layer, user) for layer in self.layers for user in layer.users(name) if user != name
+        ]

@@ -30,8 +30,7 @@ class Descent(NamedTuple):
     @property
     def is_unchanged(self) -> bool:
         """Whether its ancestors in vLLM have the same methods, letter for letter."""
-        before, now = ([layer.members for layer in side.theirs] for side in self)
-        return before == now
+        return self.before.checksums == self.now.checksums
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +92,7 @@ def _is_first(descent: Descent, layer: PluginLayer, name: str) -> bool:
     for other in descent.now.defining(name):
         if other is layer:
             return True
-        if isinstance(other, PluginLayer) or name not in other.mentions(name):
+        if isinstance(other, PluginLayer) or name not in other.users(name):
             return False
     return False
 
@@ -107,7 +106,7 @@ def _override(
         place=Place(layer.scope.file.path, node.lineno),
         name=(old or new)[0].target(node.name).dotted,
         target=(new or old)[0].target(node.name),
-        reach=survey.reach_of(layer.scope.file, node, now.release),
+        reach=hierarchy_of(survey, now.release).reach_of(layer, node),
         layer=layer,
         node=node,
         descents=tuple(descents),

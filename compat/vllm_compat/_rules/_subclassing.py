@@ -50,9 +50,7 @@ def _overriding(contact: OverrideContact) -> Iterator[Substitute]:
             continue
         if any(own.methods.get(name) is node for own in descent.before.ours):
             theirs, before = new[0].target(name), (old or new)[0].target(name)
-            yield Substitute(
-                node, layer.scope, theirs, before, name in layer.mentions(name), descent
-            )
+            yield Substitute(node, layer.scope, theirs, before, name in layer.users(name), descent)
             return
 
 

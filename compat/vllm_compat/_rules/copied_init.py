@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from vllm_compat._rules._subclassing import Substitute, substitutes
 from vllm_compat._upstream.members import attribute_use, member_of
 
 INIT = "__init__"
+#: Nearly every constructor has this, at the top level of a method of a top-level class.
+_PLAIN_SUPER = re.compile(r"\n {8}super\(\)\.__init__\(")
 
 
 class _Need(NamedTuple):
@@ -51,7 +54,7 @@ def _descents(case: Case[Any]) -> Iterator[Descent]:
 def _as_subclass(scene: Scene, copy: Substitute, cls: Target) -> Lineage:
     """A class with a patched-in constructor works as a subclass with that constructor would."""
     layer = PluginLayer(
-        cls,
+        Target(copy.scope.file.module, (copy.node.name,)),
         {INIT: member_of(copy.node)},
         [scene.hierarchy.layer_at(cls)],
         scope=copy.scope,
@@ -95,19 +98,21 @@ def _need(lineage: Lineage, name: str, setter: Target, users: list[Target]) -> _
 def _skipped(scene: Scene, lineage: Lineage) -> list[UpstreamLayer]:
     """The ancestors whose constructors are passed over by the first of the plugin's."""
     own = next((layer for layer in lineage.ours if INIT in layer.methods), None)
+    if own is None or _PLAIN_SUPER.search(own.scope.file.text_of(own.methods[INIT])):
+        return []
     run: set[Layer] = set()
-    for start in _constructors_called(scene, lineage, own) if own else ():
+    for start in _constructors_called(scene, lineage, own):
         following = [layer for layer in start if layer.may_define(INIT)]
         if following and isinstance(following[0], PluginLayer):
             return []  # That one is judged in its own right.
         run.update(start)
-    return [layer for layer in lineage.upstream_defining(INIT) if own and layer not in run]
+    return [layer for layer in lineage.upstream_defining(INIT) if layer not in run]
 
 
 def _constructors_called(scene: Scene, lineage: Lineage, own: PluginLayer) -> Iterator[list[Layer]]:
     """For each call of another ``__init__``, the classes in which Python looks it up."""
     function = own.methods[INIT]
-    for node in ast.walk(function) if INIT in own.mentions(INIT) else ():
+    for node in ast.walk(function) if INIT in own.users(INIT) else ():
         if not (isinstance(node, ast.Attribute) and node.attr == INIT):
             continue
         if not scene.survey.reach_of(own.scope.file, node, scene.release).may_run:

@@ -34,12 +34,11 @@ def _left_out(case: Case[Any], copy: Substitute, record: str, name: str) -> Iter
     file = copy.scope.file
     if name in file.text_of(copy.node):
         return
-    for call, cls in _constructions(case, copy, record):
+    module = symbol(case.release, copy.theirs).origins[0].target.module
+    default = numeric_default(case.release, Target(module, (record, name)))
+    for call, cls in _constructions(case, copy, record) if default else ():
         field = Target(cls.module, (*cls.path, name))
-        default = numeric_default(case.release, field)
-        if default is None or symbol(case.base, field).origins:
-            continue
-        if outside_uses(case.release, name):
+        if not symbol(case.base, field).origins and outside_uses(case.release, name):
             yield case.finding(
                 Verdict.MISSING,
                 f"upstream's {copy.theirs.name} now fills in {record}.{name}; this copy leaves "

@@ -58,12 +58,13 @@ def _is_called(case: Case[OverrideContact], descent: Descent) -> bool:
 
 
 def _is_as_it_was(descent: Descent, name: str) -> bool:
-    """A hook that loses its last caller is edited too, or that caller was in its own class."""
-    old, new = ([layer.members[name] for layer in side.upstream_defining(name)] for side in descent)
-    if old != new:
-        return not old
-    before, now = descent
-    return descent.is_unchanged or set(before.upstream_users(name)) <= set(now.upstream_users(name))
+    """Searching all of vLLM is slow. A hook that stays, uncalled, is nearly always reshaped."""
+    old, new = ([own.members[name] for own in side.upstream_defining(name)] for side in descent)
+    if not old or descent.is_unchanged:
+        return True
+    if (old[0].parameters, old[0].is_deprecated) != (new[0].parameters, new[0].is_deprecated):
+        return False
+    return set(descent.before.upstream_users(name)) <= set(descent.now.upstream_users(name))
 
 
 def _is_called_by_plugin(case: Case[OverrideContact], lineage: Lineage) -> bool:
@@ -73,7 +74,7 @@ def _is_called_by_plugin(case: Case[OverrideContact], lineage: Lineage) -> bool:
         return hierarchy.spells(name, r"^[^#]*(?<!super\(\))\.{}")
     for heir in hierarchy.heirs(lineage.cls):
         for own in heir.ours:
-            if any(name in own.mentions(other) for other in own.methods.keys() - {name}):
+            if set(own.users(name)) - {name}:
                 return True
     return False
 
@@ -113,7 +114,7 @@ def _is_ported(descent: Descent, name: str, successor: str | None) -> bool:
     for layer in descent.now.ours:
         for other in layer.members:
             if descent.now.upstream_defining(other) and not descent.before.upstream_defining(other):
-                is_linked = name in layer.mentions(other) or other in layer.mentions(name)
+                is_linked = other in layer.users(name) or name in layer.users(other)
                 if is_linked or (successor or "").endswith(f".{other}"):
                     return True
     return False

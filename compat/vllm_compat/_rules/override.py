@@ -34,6 +34,7 @@ from vllm_compat._upstream.signatures import (
     CallShape,
     applied,
     covers,
+    lacking,
     misfit,
     refusal,
     sparest_calls,
@@ -78,7 +79,8 @@ class _Fit:
     def of(cls, scene: Scene, lineage: Lineage, layer: PluginLayer, name: str) -> _Fit | None:
         # An op's forward_oot(*args, **kwargs) is given what its forward_native takes.
         model = "forward_native" if name == "forward_oot" else name
-        definers = lineage.upstream_defining(model)
+        above = lineage.layers[lineage.layers.index(layer) :]
+        definers = [other for other in lineage.upstream_defining(model) if other in above]
         if not definers or name not in layer.methods:
             return None
         ours, theirs = layer.members[name], definers[0].members[model]
@@ -146,12 +148,11 @@ class _Fit:
     @property
     def method(self) -> Target:
         """As the nearest base has it, so that the calls on that base's objects count."""
-        nearest = next(
-            layer
-            for layer in self.lineage.theirs
-            if any(ancestor.home == self.contract.owner for ancestor in layer.order)
-        )
-        return nearest.target(self.contract.name)
+        name, owner = self.contract.name, self.lineage.layer_at(self.contract.owner)
+        for layer in self.lineage.theirs:
+            if owner in layer.order and (layer is owner or name not in layer.members):
+                return layer.target(name)
+        return self.contract
 
     def calls_on_layers(self) -> Iterator[UpstreamCall]:
         return filter(self.is_reached_by, calls_of_instances(self.lineage.release, self.method))
@@ -177,8 +178,8 @@ def _is_named_after(variable: str, cls: str) -> bool:
 
 def _refused_call(now: _Fit, before: _Fit | None) -> str | None:
     is_changed = before is None or before.theirs != now.theirs
-    if not is_changed and _lacks_required(now):
-        return None  # It never was a stand-in for upstream's.
+    if not is_changed and (_lacks_required(now) or not lacking(now.ours, now.theirs)):
+        return None  # It never stood in for upstream's, or it only names its parameters otherwise.
     calls = list(now.calls(_newly_refused(now, before)))
     if now.is_layers_call and is_changed:
         calls += now.calls_on_layers()

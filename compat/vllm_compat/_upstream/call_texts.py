@@ -13,7 +13,7 @@ from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import CallShape
 
 _BRACKETS = re.compile(rb"""[()]|#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
-_VARIABLE = re.compile(rb"_(?:cls|class)(?:\(\))?\(")
+_VARIABLE = re.compile(rb"_cl(?:s|ass)(?:\(\))?\(")
 _ASSIGNMENT = re.compile(rb"\s*(\w+) = ")
 _LAST_WORD = re.compile(rb"(def |class )?(\w*)$")
 
@@ -62,6 +62,15 @@ def _calls_in(module: str, data: bytes, name: str, needle: str) -> Iterator[Call
         shape = _callee(data, end - 1) == name and _shape(data, end - 1)
         if shape:
             yield CallText(module, name, shape)
+
+
+def calls_matching(text: str, callee: str) -> Iterator[tuple[re.Match[bytes], ast.Call]]:
+    """The calls that start with a regular expression. This is far quicker than walking a tree."""
+    data = text.encode(errors="replace")
+    for match in re.finditer(callee.encode() + rb"\(", data):
+        call = _call(data, match.end() - 1)
+        if call:
+            yield match, call
 
 
 def _ends(data: bytes, needle: bytes) -> Iterator[int]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import Definition
 from vllm_compat._resolve.scopes import DefNode, dotted, last_name
+from vllm_compat._upstream.call_texts import calls_matching
 from vllm_compat._upstream.index import without_remarks
 from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import CallShape
@@ -35,6 +37,7 @@ class Member(NamedTuple):
     parameters: str = ""
     #: Of its text. It only serves to skip what two releases share.
     checksum: int = 0
+    is_deprecated: bool = False
 
 
 class ClassBody(NamedTuple):
@@ -44,7 +47,7 @@ class ClassBody(NamedTuple):
     metaclass: str
 
 
-def member_of(function: DefNode, checksum: int = 0) -> Member:
+def member_of(function: DefNode, text: str = "") -> Member:
     decorators = [last_name(decorator) for decorator in function.decorator_list]
     kind: MemberKind = "method"
     for name in decorators:
@@ -55,7 +58,9 @@ def member_of(function: DefNode, checksum: int = 0) -> Member:
     for arg, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True):
         names.append(arg.arg + "=" * bool(default))
     names.append("**" * bool(spec.kwarg))
-    return Member(kind, "abstractmethod" in decorators, ",".join(names), checksum)
+    checksum = zlib.crc32(text.encode(errors="replace"))
+    is_deprecated = "deprecated" in decorators or "eprecated" in text
+    return Member(kind, "abstractmethod" in decorators, ",".join(names), checksum, is_deprecated)
 
 
 def class_named(release: Release, cls: Target) -> Definition | None:
@@ -87,7 +92,7 @@ def class_body(release: Release, cls: Target) -> ClassBody | None:
         return None
     members = {name: Member("value") for name, _ in _statements(release, found)}
     for name, node, text in _methods(release, cls):
-        members[name] = member_of(node, zlib.crc32(text.encode(errors="replace")))
+        members[name] = member_of(node, text)
     bases = tuple(base.target for base in release.code.classes.bases(found))
     return ClassBody(found.target, bases, members, metaclass_of(found.node))
 
@@ -97,12 +102,13 @@ def metaclass_of(cls: ast.ClassDef) -> str:
 
 
 @fact
-def mentions(release: Release, cls: Target) -> dict[str, tuple[str, ...]]:
-    """For each method, the names that it takes from ``self``, ``cls`` or ``super()``."""
-    found = {}
-    for name, _, text in _methods(release, cls):
-        found[name] = tuple(sorted(set(_OWN.findall(without_remarks(text)))))
-    return found
+def users_within(release: Release, cls: Target) -> dict[str, list[str]]:
+    """For each name, the methods that take it from ``self``, ``cls`` or ``super()``."""
+    found = defaultdict(list)
+    for method, _, text in _methods(release, cls):
+        for name in set(_OWN.findall(without_remarks(text))):
+            found[name].append(method)
+    return dict(found)
 
 
 class AttributeUse(NamedTuple):
@@ -163,7 +169,8 @@ def _always_set(body: Sequence[ast.stmt]) -> set[str]:
 
 
 class OutsideUse(NamedTuple):
-    module: str
+    #: The class that it is in, or else its module.
+    within: Target
     #: For ``self.runner.name``, the attribute that holds the object.
     through: str
 
@@ -179,9 +186,12 @@ def outside_uses(release: Release, name: str, *classes: str) -> frozenset[Outsid
     for module in release.code.search("vllm", name):
         if classes and not any(cls in module.text for cls in classes):
             continue
+        within = Target(module.name)
         for line in module.text.split("\n"):
+            if line.startswith(("class ", "def ")):
+                within = Target(module.name, tuple(re.findall(r"^class (\w+)", line)))
             if name in line and (match := regex.search(line.partition("#")[0])):
-                found.add(OutsideUse(module.name, match[1] or ""))
+                found.add(OutsideUse(within, match[1] or ""))
     return frozenset(found)
 
 
@@ -223,8 +233,8 @@ def calls_on_attribute(release: Release, cls: Target, attribute: str) -> tuple[H
     for caller, function, text in _methods(release, cls):
         if f"self.{attribute}." not in text or asks.search(text) or not (owner and owner.module):
             continue
-        for node in ast.walk(function):
-            if isinstance(node, ast.Call) and dotted(node.func)[:-1] == ["self", attribute]:
-                place = f"{owner.module.file}:{node.lineno}"
-                found.append(HeldCall(caller, last_name(node), CallShape.of(node), place))
+        for match, call in calls_matching(text, rf"(?m)^[^#\n]*?self\.{attribute}\.(\w+)"):
+            line = function.lineno + match.string.count(b"\n", 0, match.end())
+            place = f"{owner.module.file}:{line}"
+            found.append(HeldCall(caller, match[1].decode(), CallShape.of(call), place))
     return tuple(found)

@@ -6,7 +6,7 @@ import ast
 from collections import defaultdict
 
 from vllm_compat._declare.target import Target
-from vllm_compat._resolve.scopes import DefNode, last_name
+from vllm_compat._upstream.call_texts import calls_matching
 from vllm_compat._upstream.release import Release, fact
 
 
@@ -14,12 +14,10 @@ from vllm_compat._upstream.release import Release, fact
 def fields_filled(release: Release, function: Target) -> dict[str, frozenset[str]]:
     """By the name of a class, the keywords for which the function computes a value."""
     found: dict[str, set[str]] = defaultdict(set)
-    for _, _, definition in release.code.resolve(function).definitions:
-        for node in ast.walk(definition) if isinstance(definition, DefNode) else ():
-            if isinstance(node, ast.Call) and last_name(node)[:1].isupper():
-                for keyword in node.keywords:
-                    if keyword.arg and not isinstance(keyword.value, ast.Constant):
-                        found[last_name(node)].add(keyword.arg)
+    for match, call in calls_matching(release.code.skimmed(function), r"\b([A-Z]\w+)"):
+        for keyword in call.keywords:
+            if keyword.arg and not isinstance(keyword.value, ast.Constant):
+                found[match[1].decode()].add(keyword.arg)
     return {name: frozenset(keywords) for name, keywords in found.items()}
 
 

@@ -1,0 +1,125 @@
+import shutil
+
+from subclassing import patch, subclass
+from upgrades import Upgrade, run_both, test_check_and_scan_agree  # noqa: F401
+
+UPSTREAM = """
+class Manager:
+    def add(self, a{1}): ...
+    {0}
+class Runner:
+    def __init__(self):
+        self.manager = Manager()
+    def run(self):
+        {2}
+shared = Manager()
+"""
+RANK = "def rank(self): ..."
+OLD = UPSTREAM.format("", "", "self.manager.add(1)")
+NEW = UPSTREAM.format(RANK, "", "self.manager.rank()")
+WIDER = UPSTREAM.format("", ", b=0", "self.manager.add(1, 2)")
+OWN = "class Own:\n    def add(self, a): ...\n"
+HOLDER = "class Mine(Runner):\n    def __init__(self):\n        self.manager = Own()"
+
+
+def swap(name, after, code=OWN, verdict="body", before=OLD, **finding):
+    return patch(name, before, after, code.replace("Own", "new"), verdict, "Manager", **finding)
+
+
+CASES = [
+    swap(
+        "a swapped class lacks a new method",
+        NEW,
+        verdict="missing",
+        contact="patch",
+        kind="crash",
+        change="vllm.m:Manager.rank is now called",
+        detail="new lacks rank, which vLLM now calls at vllm/m.py:9",
+        next_step="Add new.rank.",
+    ),
+    swap(
+        "an old method is now called",
+        NEW,
+        verdict="missing",
+        before=NEW.replace("rank()", "add(1)"),
+    ),
+    swap("nothing calls the new method", UPSTREAM.format(RANK, "", "pass")),
+    swap("only its own class calls it", UPSTREAM.format("def rank(self): self.rank()", "", "pass")),
+    swap(
+        "it was called on the base",
+        NEW + "def f(m: Manager): m.rank(**m.x)",
+        verdict="ok",
+        before=NEW,
+    ),
+    swap("it has the method", NEW, OWN + "    " + RANK),
+    swap("its objects have it", NEW, OWN + "    def __init__(self): self.rank = print"),
+    swap("it hands everything on", NEW, OWN + "    def __getattr__(self, name): ..."),
+    swap("it inherits the method", NEW, OWN.replace("Own", "Own(Manager)")),
+    subclass(
+        "a subclass holds an object that lacks it",
+        OLD,
+        NEW,
+        OWN + HOLDER + "  # here",
+        "missing",
+        contact="override",
+        change="vllm.m:Runner.run now calls `manager.rank`",
+        detail="Own lacks rank, which vLLM now calls at vllm/m.py:9",
+    ),
+    subclass(
+        "that object cannot take the call",
+        OLD,
+        WIDER,
+        OWN + HOLDER + "  # here",
+        "signature",
+        detail="Own.add cannot take the call at vllm/m.py:9: too many positional arguments",
+        next_step="Give Own.add upstream's parameters.",
+    ),
+    subclass(
+        "its class is an attribute",
+        OLD,
+        NEW,
+        OWN + HOLDER.replace("Own()", "self.kind()") + "  # here\n    kind = Own",
+        "missing",
+    ),
+    subclass("the caller is overridden", OLD, NEW, OWN + HOLDER + "\n    def run(self): ..."),
+    subclass("it lacked it on the base", NEW, NEW.replace("rank()", "rank(); pass"), OWN + HOLDER),
+    subclass(
+        "the caller asks what it holds",
+        OLD,
+        UPSTREAM.format(RANK, "", "if isinstance(self.manager, Manager): self.manager.rank()"),
+        OWN + HOLDER,
+    ),
+    subclass(
+        "a guard keeps the object for the base",
+        OLD,
+        NEW,
+        OWN
+        + HOLDER.replace(
+            "self.manager", "if vllm.__version__ == '0.1.0':\n            self.manager"
+        ),
+    ),
+]
+
+
+def test_a_shared_object_lacks_a_new_method():
+    """A pack cannot declare this, so only `scan` sees it."""
+    code = OWN + "Mine = vllm.m.shared = Own()"
+    _, scan = run_both(subclass("shared", OLD, NEW, code))
+    [finding] = [finding for finding in scan.findings if finding["fails"]]
+    assert (finding["target"], finding["rule"]) == ("vllm.m.shared", "swapped")
+    assert finding["detail"] == "Own lacks rank, which vLLM now calls at vllm/m.py:9"
+
+
+def test_a_caller_that_the_running_subclass_overrides_is_no_caller():
+    before = "def f(a): ...\nclass Worker:\n    def work(self): f(1)"
+    after = "def f(a, b=0): ...\nclass Worker:\n    def work(self): f(1, 2)"
+    code = "def new(a): ...\nclass Mine(Worker):\n    def work(self): {}\nNAME = {!r}"
+    for body, name, fails in [
+        ("f(1)", "PLUGIN.new.Mine", False),
+        ("super().work()", "PLUGIN.new.Mine", True),
+        ("f(1)", "", True),
+    ]:
+        case = patch("replaced", before, after, code.format(body, name), "body", "f")
+        check, scan = run_both(case)
+        assert (check.code, scan.code) == (fails, fails)
+        shutil.rmtree("plugin")
