@@ -5,6 +5,7 @@ It is also the pytest plugin of their process, in place of vLLM's conftest, whic
 
 import re
 import shutil
+import sys
 from fnmatch import fnmatchcase
 from importlib import metadata
 from types import SimpleNamespace
@@ -131,6 +132,10 @@ def pytest_configure():
         is_pin_memory_available=lambda _: False,
         manual_seed_all=lambda _, seed: None,
     )()
+    # Some releases have chosen a platform, and asked it things, by the time vllm is imported.
+    if early := sys.modules.get("vllm.utils.torch_utils"):
+        early.PIN_MEMORY = False
+    vllm_compat.revert()
     vllm_compat.apply()
     from vllm.triton_utils import HAS_TRITON
 
