@@ -13,7 +13,7 @@ from vllm_compat import (
 )
 
 from .._sampling import host
-from .._vendors import not_vllm_ascend
+from .._vendors import runs_vllm_ascend
 from . import _start_up
 from ._coverage import REPRODUCED, RUNNER, TOP_K_TOP_P, UNCOVERED
 
@@ -22,19 +22,19 @@ SAMPLE, SPECULATION = f"{RUNNER}.sample", f"{RUNNER}.spec_decode"
 
 
 def _has_no_runner() -> bool:
-    platform = current_platform()
+    if runs_vllm_ascend():  # It brings a runner of its own to the chips that have no Triton.
+        return False
     from vllm.triton_utils.importing import HAS_TRITON
 
     # For CPUs other than x86, vLLM has a second runner that needs no Triton.
-    return not HAS_TRITON and not platform.uses_standalone_cpu_model_runner()
+    return not HAS_TRITON and not current_platform().uses_standalone_cpu_model_runner()
 
 
 def _is_built_on_the_cpu_platform() -> bool:
     return any(cls.__module__ == "vllm.platforms.cpu" for cls in type(current_platform()).__mro__)
 
 
-# vllm-ascend brings a runner of its own to the chips that have no Triton.
-_needed = not_vllm_ascend & Gate("vLLM has no Triton and no runner without it", _has_no_runner)
+_needed = Gate("there is no Triton, nor a runner that does without", _has_no_runner)
 
 
 def _patch(name: str, why: str, remove_when: Condition, source: str, when: Gate = _needed) -> Patch:
@@ -89,7 +89,7 @@ cpu_platform = _patch(
     "vLLM's CPU platform, and any that is built on it, refuses x86 without Triton.",
     released(SINCE) & source_lacks(_CPU_CHECK, "requires Triton"),
     _CPU_CHECK,
-    _needed & Gate("it is a CPU platform", _is_built_on_the_cpu_platform),
+    _needed & Gate("the platform is a CPU's", _is_built_on_the_cpu_platform),
 )
 cpu_platform.wrap(_CPU_CHECK, versions=SINCE)(_start_up.passing_the_x86_check)
 
