@@ -18,8 +18,14 @@ from vllm_compat._upstream.symbols import callees, symbol
 
 #: Parsing is the cost, so the callers in this many modules speak for all.
 _MAX_MODULES = 12
-#: For one call, the text of each argument by the parameter that it goes to.
-_Arguments = dict[str, str]
+_Scopes = tuple[DefNode | ast.ClassDef, ...]
+
+
+class _Usage(NamedTuple):
+    #: The text of each argument, by the parameter that it goes to.
+    arguments: dict[str, str]
+    #: The statement around the call, which shows what is done with the result.
+    setting: str
 
 
 class ParameterFate(NamedTuple):
@@ -30,18 +36,28 @@ class ParameterFate(NamedTuple):
 @fact
 def fate_of(release: Release, target: Target, name: str, base: Release) -> ParameterFate | None:
     """Of a lost parameter, if some callers passed it and all of them made the same change."""
+    if _returns(base, target) != _returns(release, target):
+        return None
     old, fates = _signature(base, target), set()
-    for caller, was, now in _changed_calls(release, target, name, base):
+    for caller, before, after in _changed_calls(release, target, name, base):
+        was, now = before.arguments, after.arguments
         heirs = [each for each in now if each not in old.parameters and now[each] == was[name]]
         if len(heirs) == 1:
             fates.add(ParameterFate(heirs[0]))
-        elif not now.keys() <= was.keys():
+        elif not now.items() <= was.items() or before.setting != after.setting:
             return None
         elif _is_ignored(base, target, name) or not _has_grown(base, release, caller):
             fates.add(ParameterFate(None))
         else:
             return None
     return fates.pop() if len(fates) == 1 else None
+
+
+def _returns(release: Release, target: Target) -> list[str]:
+    nodes = (
+        getattr(each.node, "returns", None) for each in release.code.resolve(target).definitions
+    )
+    return [ast.unparse(node) for node in nodes if node]
 
 
 def _signature(release: Release, target: Target) -> Signature:
@@ -51,7 +67,7 @@ def _signature(release: Release, target: Target) -> Signature:
 
 def _changed_calls(
     release: Release, target: Target, name: str, base: Release
-) -> Iterator[tuple[Target, _Arguments, _Arguments]]:
+) -> Iterator[tuple[Target, _Usage, _Usage]]:
     """Each call that passed the parameter and is still there: its caller, then and now."""
     called = target.owner if target.name == "__init__" else target
     users = base.code.search(target.root, called.name, r"(?<!def )(?<!class ){}\(")
@@ -63,15 +79,17 @@ def _changed_calls(
         for caller, calls in before.items():
             if len(calls) == len(after.get(caller, ())):
                 pairs = zip(calls, after[caller], strict=True)
-                yield from ((caller, was, now) for was, now in pairs if name in was)
+                yield from ((caller, was, now) for was, now in pairs if name in was.arguments)
 
 
-def _calls(release: Release, module: Module, called: Target) -> dict[Target, list[_Arguments]]:
+def _calls(release: Release, module: Module, called: Target) -> dict[Target, list[_Usage]]:
     """By caller. A method is known only by its name, and by taking the call."""
     code, signature, found = release.code, _signature(release, called), defaultdict(list)
     lines = [at for at, line in enumerate(module.text.split("\n"), 1) if f"{called.name}(" in line]
     wanted = set(code.resolve(called).definitions)
-    for call, within in _calls_at(module.tree, lines, ()) if module.tree else ():
+    for call, statement, within in (
+        _calls_at(module.tree, lines, module.tree, ()) if module.tree else ()
+    ):
         if last_name(call.func) != called.name or refusal(signature, CallShape.of(call)):
             continue
         if len(called.path) > 1 or wanted & set(
@@ -83,22 +101,26 @@ def _calls(release: Release, module: Module, called: Target) -> dict[Target, lis
             arguments |= {each.arg: ast.unparse(each.value) for each in call.keywords if each.arg}
             functions = [at for at, node in enumerate(within, 1) if isinstance(node, DefNode)]
             path = tuple(node.name for node in within[: min(functions, default=None)])
-            found[Target(module.name, path)].append(arguments)
+            is_simple = not hasattr(statement, "body")
+            setting = ast.unparse(statement).replace(ast.unparse(call), "...") if is_simple else ""
+            found[Target(module.name, path)].append(_Usage(arguments, setting))
     return found
 
 
 def _calls_at(
-    node: ast.AST, lines: list[int], within: tuple[DefNode | ast.ClassDef, ...]
-) -> Iterator[tuple[ast.Call, tuple[DefNode | ast.ClassDef, ...]]]:
+    node: ast.AST, lines: list[int], statement: ast.AST, within: _Scopes
+) -> Iterator[tuple[ast.Call, ast.AST, _Scopes]]:
     if isinstance(node, ast.stmt) and not any(
         node.lineno <= at <= (node.end_lineno or 0) for at in lines
     ):
         return
     if isinstance(node, ast.Call):
-        yield node, within
+        yield node, statement, within
     inside = (*within, node) if isinstance(node, DefNode | ast.ClassDef) else within
     for child in ast.iter_child_nodes(node):
-        yield from _calls_at(child, lines, inside)
+        yield from _calls_at(
+            child, lines, node if isinstance(node, ast.stmt) else statement, inside
+        )
 
 
 def _is_ignored(base: Release, target: Target, name: str) -> bool:

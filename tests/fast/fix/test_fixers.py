@@ -196,6 +196,13 @@ LEFT = {
         (CALLED.format("size", "size", ", size=v"), GROWN),
         "from vllm.m import f\nf(1, size=2)",
     ),
+    "a dropped argument, and another result": (
+        (
+            "def f(a, text):\n    return text, a\ndef run(v):\n    _, a = f(1, text=v)",
+            "def f(a):\n    return a\ndef run(v):\n    a = f(1)",
+        ),
+        "from vllm.m import f\nprint(f(1, text=2))",
+    ),
     "a dropped argument with an effect": (
         (CALLED.format("spare, b", "b", ", 0, v"), CALLED.format("b", "b", ", v")),
         "from vllm.m import f\nf(1, input(), 2)",
