@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
 import time
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -70,7 +70,7 @@ def comparing_ranks(session: Patched | None) -> Iterator[None]:
     identity.rank = rank = dist.get_rank()
     _warn_of_explicit_cache(session)
     store, ours = dist.distributed_c10d._get_default_store(), session.collective()
-    store.set(f"vllm_compat/{rank}", json.dumps({"patches": ours, "world": uuid.uuid4().hex}))
+    store.set(f"vllm_compat/{rank}", json.dumps({"patches": ours, "world": os.urandom(16).hex()}))
     store.get(f"vllm_compat/{rank}")  # Returns once the store has it.
     yield
     deadline = time.monotonic() + (_GRACE_SECONDS if ours else 0)
