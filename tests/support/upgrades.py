@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from source_trees import write
 from vllm_compat._cli import main
 
-BREAKS = ("signature", "collides", "refused", "missing")
+BREAKS = ("signature", "collides", "missing", "refused")
 ORDER = ["ok", "unknown", "body", "obsolete", *BREAKS]
 #: What every release has. A case about the plugin's own code replaces `hook` with its `new`.
 COMMON = {

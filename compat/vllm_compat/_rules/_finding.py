@@ -22,8 +22,8 @@ class Verdict(Word):
     OBSOLETE = "obsolete"
     SIGNATURE = "signature"
     COLLIDES = "collides"
-    REFUSED = "refused"
     MISSING = "missing"
+    REFUSED = "refused"
 
     @property
     def rank(self) -> int:

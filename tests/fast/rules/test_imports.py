@@ -58,6 +58,14 @@ CASES = [
         "missing",
         finding={"change": "vllm.tools is gone"},
     ),
+    Upgrade(
+        "in a method that is defined under a test",
+        G,
+        GONE,
+        "import os\nclass Mine:\n    if os.environ:\n        def run(self):\n"
+        "            from vllm.m import g  # here\n" + NEW + "return Mine()",
+        "missing",
+    ),
     Upgrade("it is still there", G, G, NEW + "from vllm.m import g", "ok", kinds=[]),
     Upgrade("it may be there", G, f"if CUDA:\n {G}", NEW + "from vllm.m import g", "ok"),
     Upgrade(

@@ -337,6 +337,8 @@ def _class(frame: Frame, node: ast.ClassDef) -> None:
     needs = frame.program.trace.needs[node]
     needs.update([frame.file.tree], (base.node for base in cls.lineage() if base.node))
     needs.update(member for member in node.body if isinstance(member, DefNode))
+    for value in body.names.values():  # Also those under an `if`, or from elsewhere.
+        needs.update(atom.node for atom in atoms_of(value) if isinstance(atom, FunctionValue))
     for base in cls.lineage()[1:]:
         if base.node and not any(other in cls.lineage() for other in base.subclasses):
             base.subclasses.append(cls)
