@@ -26,10 +26,18 @@ CASES = [
     ),
     patching(
         "the shim does not say where",
-        {"m": DYNAMIC, "n": F}, "refused", scanned="missing",,
+        {"m": DYNAMIC, "n": F},
+        "refused",
+        scanned="missing",
         finding={"moved_to": "vllm.n:f"},
     ),
-    patching("nothing does", DYNAMIC, "refused", scanned="missing", finding={"moved_to": None, "change": "is gone"}),
+    patching(
+        "nothing does",
+        DYNAMIC,
+        "refused",
+        scanned="missing",
+        finding={"moved_to": None, "change": "is gone"},
+    ),
     patching("it always was served so", MOVED, "ok", MOVED),
     patching("it is a plain re-export", {"m": "from vllm.n import f", "n": F}, "ok"),
     patching(
