@@ -33,10 +33,12 @@ def main(argv: list[str]) -> int:
     for command in (["scan"], ["fix", "--diff"]):
         with tempfile.TemporaryDirectory() as cache:
             # A cache with the sources in it, and no answers.
+            sources = Path(cache, answers_folder().parent.name)
+            sources.mkdir()
             for entry in set(answers_folder().parent.iterdir()) - {answers_folder()}:
-                Path(cache, entry.name).symlink_to(entry)
+                (sources / entry.name).symlink_to(entry)
             env = {**os.environ, "VCOMPAT_CACHE": cache}
-            words = [*command, str(plugin), "--json"]
+            words = [*command, str(plugin), "--json", "--offline"]
             words += ["--base", args.base, "--vllm", args.vllm]
             for run in ("first", "repeat"):
                 costs[f"{run} {command[0]}"] = measure("-c", _RUN, *words, env=env)

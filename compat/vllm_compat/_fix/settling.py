@@ -6,12 +6,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, product
 
 from vllm_compat._audit.accepted import accept_comments
 from vllm_compat._audit.scan import Scan, mark_failures
 from vllm_compat._contacts.files import Place
 from vllm_compat._fix.draft import EditedPlugin, Mend, Unusable
+from vllm_compat._fix.names import statements
 from vllm_compat._fix.text import TextEdit, overlap
 from vllm_compat._rules._case import Case
 from vllm_compat._rules._engine import judge
@@ -114,6 +115,7 @@ def _blamed(start: Scanned, end: Scanned, made: list[Mend]) -> dict[Mend, str]:
     """The edits that added a fault, or else those that cured none of theirs."""
     blamed: dict[Mend, str] = {}
     old, new = (each.all_findings(end.plugin.changes) for each in (start, end))
+    new = [finding for finding in new if _faults(finding) and not _was_idle(start, end, finding)]
     before, after = (Counter(chain(*map(_faults, findings))) for findings in (old, new))
     added = after - before
     for finding in new:
@@ -127,6 +129,18 @@ def _blamed(start: Scanned, end: Scanned, made: list[Mend]) -> dict[Mend, str]:
         if own and all(after[fault] >= before[fault] for fault in own):
             blamed[mend] = "the finding would still be there"
     return blamed
+
+
+def _was_idle(start: Scanned, end: Scanned, finding: Finding) -> bool:
+    """A file or function that has lost its last user looks to a scan as if vLLM called it."""
+    old, path = start.scan.survey, finding.place.file
+    if path not in old.files:
+        return False
+    tree, name = old.files[path].tree, getattr(end.scan.survey.unit_at(finding.place), "name", None)
+    functions = [node for node in statements(tree) if getattr(node, "name", "") == name]
+    releases = [each for each in old.worlds.releases if each.label in finding.releases]
+    units = product(functions or [tree], releases)
+    return not any(old.reach_in(old.units[unit], release).may_run for unit, release in units)
 
 
 def _suspects(finding: Finding, made: list[Mend]) -> list[Mend]:

@@ -194,7 +194,7 @@ class Document:
         """The file's bytes after these edits. New lines end as the line that they start on does."""
         encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
         raw = data.decode(encoding)
-        if raw.encode(encoding) != data or _LINE_END.sub("\n", raw) != self.text:
+        if raw.encode(encoding) != data or _LINE_END.sub("\n", raw).rstrip() != self.text.rstrip():
             raise ValueError("its text does not encode back to the same bytes")
         ends = list(_LINE_END.finditer(raw))
         starts = [0, *(match.end() for match in ends)]

@@ -49,6 +49,7 @@ KEPT = {
     "a refusal": "if OLD:\n    raise RuntimeError('Too old.')\n",
     "a generator": "def f():\n    if OLD:\n        yield\n",
     "another library": "try:\n    import triton\nexcept ImportError:\n    triton = None\n",
+    "any error": "try:\n    from vllm.m import new\nexcept Exception:\n    new = None\n",
     "vLLM as a whole": "try:\n    import vllm\nexcept ImportError:\n    pass\n",
     "needs a library": "try:\n    from vllm.fast import f\nexcept ImportError:\n    f = None\n",
 }
@@ -120,13 +121,15 @@ def test_any_chain_does_what_it_did(toy):
 
 def test_helpers_and_files_that_are_left_over_are_listed(toy):
     code = "from .util import version_is\nif version_is('0.1.0'):\n    from . import legacy\n"
-    toy.plugin(code + "from .util import vllm\n", util=HELPER, legacy="x = 1")
+    legacy = "from vllm.m import old\nfrom . import older"
+    toy.plugin(code + "from .util import vllm\n", util=HELPER, legacy=legacy, older="x = 1")
     result = toy.prune()
     assert toy.main.read_text() == "from .util import vllm\n"
     assert (result.code, [(each["file"], each["detail"]) for each in result.left]) == (
         1,
         [
             ("acme/legacy.py", "nothing imports this file any more"),
+            ("acme/older.py", "nothing imports this file any more"),
             ("acme/util.py", "nothing uses `version_is` any more"),
         ],
     )

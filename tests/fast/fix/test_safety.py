@@ -15,7 +15,7 @@ FIXED = CODE.replace(
 SAVED = {
     "plain": lambda text: text.encode(),
     "BOM and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "CR": lambda text: f"{text}\n".replace("\n", "\r").encode(),
     "latin-1": lambda text: f"# coding: latin-1\n{text}\n".encode("latin-1"),
     "mixed ends": lambda text: text.replace("\n", "\r\n", 1).encode(),
 }

@@ -28,7 +28,10 @@ def try_outcome(foresight: Foresight, node: ast.Try) -> bool | None:
         return None
     answers = [foresight.presence(target) for target in tried]
     if all(answers):
-        return True if instead or _was_for_older_ones(foresight, tried) else None
+        is_for_imports = "Exception" not in caught
+        return (
+            True if instead or (is_for_imports and _was_for_older_ones(foresight, tried)) else None
+        )
     if False not in answers or handler.name in names.words_in(handler):
         return None
     missing = tried[answers.index(False)]

@@ -103,19 +103,33 @@ def orphans(before: Plugin, survey: Survey) -> Iterator[tuple[Place, str]]:
     for file in (file for file in survey.plugin.files if file is not old[file.path]):
         lost_words |= _words(old[file.path].tree) - _words(file.tree)
         lost_imports |= _imports_of(survey, old[file.path]) - _imports_of(survey, file)
-    imported = {name for file in survey.plugin.files for name in _imports_of(survey, file)}
     texts = {file: "\n".join(file.lines) for file in survey.plugin.files}
-    for file in survey.plugin.files:
-        was_imported = file.module.rpartition(".")[2] in lost_words or _leads_to(lost_imports, file)
-        is_idle = was_imported and "." in file.module and not _leads_to(imported, file)
-        spelled = rf"[\"']{re.escape(file.module)}\b"
-        if is_idle and not any(re.search(spelled, text) for text in texts.values()):
-            yield Place(file.path, 1), "nothing imports this file any more"
+    while idle := _idle_file(survey, texts, lost_imports):
+        yield Place(idle.path, 1), "nothing imports this file any more"
+        del texts[idle]
+        lost_words |= _words(idle.tree)
+        lost_imports |= _imports_of(survey, idle)
+    for file in texts:
         for node in file.tree.body:
             name = _defined(node)
             users = (other for other, text in texts.items() if name in text)
             if name in lost_words and not any(name in _words(other.tree) for other in users):
                 yield Place(file.path, node.lineno), f"nothing uses `{name}` any more"
+
+
+def _idle_file(survey: Survey, texts: dict[PluginFile, str], lost: set[str]) -> PluginFile | None:
+    """One that has lost an import, and that none of these files imports or spells."""
+    for file in texts:
+        if "." not in file.module or not _leads_to(lost, file):
+            continue
+        own, spelled = file.module.rpartition(".")[2], rf"[\"']{re.escape(file.module)}\b"
+        users = (other for other, text in texts.items() if own in text or file.is_package)
+        if not any(
+            _leads_to(_imports_of(survey, other), file) or re.search(spelled, texts[other])
+            for other in users
+        ):
+            return file
+    return None
 
 
 def _leads_to(imports: set[str], file: PluginFile) -> bool:
