@@ -47,10 +47,16 @@ def _rotate(parts: Sequence[Tensor], cos: Tensor, sin: Tensor, is_neox: bool) ->
         if npu.can_fuse(wide, is_neox):
             heads.copy_(npu.rotated(wide, cos, _paired(sin, sin, is_neox), is_neox))
             continue
-        # Not addcmul: in half precision each product is rounded, as in vLLM's forward_native.
-        turned = _partners(wide, is_neox).mul_(signed_sin)
-        wide.mul_(cos).add_(turned)
-        if wide.dtype != heads.dtype:
+        if wide.element_size() > 2:
+            partners = _partners(wide, is_neox)
+            wide.mul_(cos).addcmul_(partners, signed_sin)
+        else:
+            if wide.stride(-2) != wide.shape[-1]:  # Parts of heads are faster side by side.
+                wide = wide.contiguous()
+            # Not addcmul: each product is rounded, as in vLLM's forward_native.
+            turned = _partners(wide, is_neox).mul_(signed_sin)
+            wide.mul_(cos).add_(turned)
+        if wide is not heads:
             heads.copy_(wide)
 
 
