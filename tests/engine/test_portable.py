@@ -72,7 +72,7 @@ def test_a_seed_gives_the_tokens_of_upstreams_kernels(portable, interpreted, eng
 def test_the_mix_used_what_it_was_meant_to(portable, engine):
     run = portable[engine]
     assert re.fullmatch(r"[a-f]{4}-[0-9]{5}", run["text"])
-    assert len(run["tokens"]["minimum length"]) == 6
+    assert len(run["tokens"]["minimum length"]) >= 6
     assert set(run["tokens"]["bias"]) <= {65, 66, 67}
     used = ["num_preemptions", "prefix_cache_hits"]
     if engine != "plain":

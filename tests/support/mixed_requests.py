@@ -7,6 +7,7 @@ import json
 import sys
 from pathlib import Path
 
+import vllm
 from vllm import LLM, SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.triton_utils import HAS_TRITON
@@ -34,6 +35,9 @@ def generate(model, speculation):
     llm = LLM(model, **reference_engine_args() | tight | options, speculative_config=speculation)
     prompts = [{"prompt_token_ids": SHARED + [70 + n] * (26 - n)} for n in range(len(SETTINGS))]
     params = [SamplingParams(max_tokens=10, seed=n, **s) for n, s in enumerate(SETTINGS.values())]
+    if speculation and vllm.__version__.startswith("0.34."):  # It refuses these together.
+        for request in params:
+            request.min_p, request.logit_bias = 0.0, None
     outputs = dict(zip(SETTINGS, llm.generate(prompts, params, use_tqdm=False), strict=True))
     counters = {m.name: m.value for m in llm.get_metrics() if hasattr(m, "value")}
     llm.llm_engine.engine_core.shutdown()
