@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Sequence
@@ -137,7 +138,9 @@ def _was_idle(start: Scanned, end: Scanned, finding: Finding) -> bool:
     if path not in old.files:
         return False
     tree, name = old.files[path].tree, getattr(end.scan.survey.unit_at(finding.place), "name", None)
-    functions = [node for node in statements(tree) if getattr(node, "name", "") == name]
+    functions: list[ast.AST] = [
+        node for node in statements(tree) if getattr(node, "name", "") == name
+    ]
     releases = [each for each in old.worlds.releases if each.label in finding.releases]
     units = product(functions or [tree], releases)
     return not any(old.reach_in(old.units[unit], release).may_run for unit, release in units)
