@@ -22,6 +22,8 @@ from cosmic_ray.mutating import mutate_code
 from cosmic_ray.plugins import get_operator
 
 from lib.envs import ROOT
+from vllm_compat._contacts import scene
+from vllm_compat._contacts.typed import collect as typed
 
 PACKAGE = ROOT / "compat/vllm_compat"
 TESTS = ["tests/fast/rules", "tests/fast/scan/test_sites.py", "tests/fast/scan/test_verdicts.py"]
@@ -37,9 +39,12 @@ OPERATORS = [
     *("ReplaceTrueWithFalse", "ReplaceFalseWithTrue", "ReplaceContinueWithBreak"),
     *("ReplaceBreakWithContinue", "NumberReplacer", "ZeroIterationForLoop"),
 ]
-_CPU_SECONDS_FOR_A_TEST = 20
-#: Those that are slow on purpose, and one that runs no rule.
-_LEFT_OUT = "not limit and not test_every_rule"
+_CPU_SECONDS_FOR_A_TEST = 10
+#: A mutant that only a later test would kill counts as a survivor.
+_MAX_TESTS = 250
+_COLLECTORS = scene.COLLECTORS
+#: Those that are slow on purpose, or start another process.
+_LEFT_OUT = "not limit and not test_every_rule and not the_runtime"
 
 
 class Mutant(NamedTuple):
@@ -126,7 +131,9 @@ class Mutating:
         if mutant.file.parent.name == "_rules" and not mutant.file.name.startswith("_"):
             # A rule is held to its own tests.
             items = [item for item in items if item.path.stem == f"test_{mutant.file.stem}"]
-        items = sorted(items, key=lambda item: (-self.kills[item], item.path.stem != "test_guards"))
+        items = random.Random(0).sample(items, len(items))
+        items.sort(key=lambda item: (-self.kills[item], item.path.stem not in _homes(mutant)))
+        del items[_MAX_TESTS:]
         text, (read, write) = mutant.text(), os.pipe()
         if not (child := os.fork()):
             self._try(mutant, text, items, write)
@@ -159,7 +166,17 @@ class Mutating:
             os._exit(0)
 
 
+def _homes(mutant: Mutant) -> tuple[str, ...]:
+    """The test files that are tried first."""
+    if mutant.file.parent.name == "_rules":
+        return "test_missing", "test_signature", "test_imports", "test_reads", "test_calls"
+    return "test_guards", "test_sites"
+
+
 def _passes(item: Any) -> bool:
+    # Starting the type checker takes most of a case's time, and only the typed rules need it.
+    others = tuple(collect for collect in _COLLECTORS if collect is not typed.collect)
+    scene.COLLECTORS = _COLLECTORS if "typed" in item.path.stem else others
     return not any(report.failed for report in runtestprotocol(item, log=False))
 
 

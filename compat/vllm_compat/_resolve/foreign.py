@@ -10,6 +10,7 @@ from vllm_compat._declare.target import Target
 _STANDARD = {
     *("abc", "argparse", "ast", "builtins", "collections", "collections.abc", "concurrent.futures"),
     *("contextlib", "ctypes", "enum", "io", "json", "logging", "queue", "threading", "typing"),
+    "types",
 }
 _TORCH_MODULE = """
     T_destination __call__ __getattr__ __setstate__ _apply _call_impl _compiled_call_impl
