@@ -207,7 +207,8 @@ class Lineage:
         if foreign.is_dunder(name) or name in foreign.MEMBERS["torch.nn.Module"]:
             return True
         # Many classes share a private name, and only code that knows this one would use it.
-        known_as = [layer.home.name for layer in self.theirs if name.startswith("_")]
+        definers = self.upstream_defining(name) if name.startswith("_") else []
+        known_as = [cls.home.name for cls in self.theirs if set(definers) & set(cls.order)]
         uses = sorted(outside_uses(self.release, name, *known_as))
         return any(self._can_reach(name, use) for use in uses) or any(
             is_used_by_functions(self.release, layer.home, name)

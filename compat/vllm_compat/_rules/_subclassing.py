@@ -79,12 +79,8 @@ def takes(method: DefNode) -> Signature:
 
 def only_raises(function: DefNode) -> bool:
     """Such a stub did not work on the base either, so nothing that worked calls it."""
-    body = statements_of(function)
+    body = function.body[bool(ast.get_docstring(function, clean=False)) :]
     return len(body) == 1 and isinstance(body[0], ast.Raise)
-
-
-def statements_of(function: DefNode) -> list[ast.stmt]:
-    return function.body[bool(ast.get_docstring(function, clean=False)) :]
 
 
 def origin_of(descent: Descent, name: str) -> Target:

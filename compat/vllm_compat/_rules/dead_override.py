@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
 from vllm_compat._contacts.lineage import Lineage
 from vllm_compat._contacts.subclasses import Descent, OverrideContact
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import foreign
-from vllm_compat._resolve.scopes import DefNode, last_name
 from vllm_compat._rules._absence import Absence, absence
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
-from vllm_compat._rules._subclassing import only_raises, statements_of
+from vllm_compat._rules._subclassing import only_raises
 from vllm_compat._upstream.members import is_asked_for, outside_uses
 from vllm_compat._upstream.symbols import defines_attribute, symbol
 
@@ -24,7 +22,7 @@ def judge(case: Case[OverrideContact]) -> Iterator[Finding]:
     if foreign.is_dunder(node.name) or any(_is_called(case, descent) for descent in descents):
         return
     lost = [descent for descent in descents if _was_called(case, descent)]
-    if not lost or only_raises(node) or _only_hands_on(node):
+    if not lost or only_raises(node):
         return
     hook = lost[0].before.upstream_defining(node.name)[-1].target(node.name)
     why, successor, change = _loss(case, lost[0], hook)
@@ -85,17 +83,6 @@ def _was_called(case: Case[OverrideContact], descent: Descent) -> bool:
         name in own.methods for own in before.ours
     )
     return bool(is_overridden) and before.is_called_by_upstream(name, case.base_scene.patches_out)
-
-
-def _only_hands_on(function: DefNode) -> bool:
-    """``return super().name(a, b=b)``: nothing is lost with it."""
-    match statements_of(function):
-        case [ast.Return(ast.Call() as call) | ast.Expr(ast.Call() as call)]:
-            values = [*call.args, *(keyword.value for keyword in call.keywords)]
-            is_plain = all(isinstance(value, ast.Name | ast.Starred) for value in values)
-            is_super = last_name(getattr(call.func, "value", None)) == "super"
-            return is_plain and is_super and last_name(call) == function.name
-    return False
 
 
 def _loss(case: Case[OverrideContact], descent: Descent, hook: Target) -> Absence:

@@ -25,6 +25,9 @@ from vllm_compat._upstream.signatures import (
 )
 from vllm_compat._upstream.symbols import on_its_class
 
+#: The plugin's class, and the one of vLLM's that it stands in for.
+_Pair = tuple[Lineage, Lineage]
+
 
 class _Refusal(NamedTuple):
     """The first two fields are the same on every release."""
@@ -78,24 +81,25 @@ def judge_patch(case: Case[PatchContact]) -> Iterator[Finding]:
             continue
         if earlier[1].defining(name) and _calls_are_alike(case, name):
             continue
-        refusals = list(_refused_calls(case.scene, *now, name))
-        known = (
-            {why[:2] for why in _refused_calls(case.base_scene, *earlier, name)} if refusals else ()
-        )
-        for why in refusals:
-            if why[:2] not in known:
-                method = theirs.upstream_defining(name)[-1].target(name)
-                change = (
-                    case.change_of_parameters(method)
-                    if why.complaint
-                    else case.change(method, "is now called")
-                )
-                yield _worded(case, ours.cls, why, change)
-                break
+        why = _new_refusal(case, now, earlier, name)
+        if why is None:
+            continue
+        method = theirs.upstream_defining(name)[-1].target(name)
+        if why.complaint:
+            yield _worded(case, ours.cls, why, case.change_of_parameters(method))
+        else:
+            yield _worded(case, ours.cls, why, case.change(method, "is now called"))
 
 
-def _stand_in(scene: Scene, patch: PatchContact) -> tuple[Lineage, Lineage] | None:
-    """The plugin's class and vLLM's, where a patch sets a class or a shared object."""
+def _new_refusal(case: Case[PatchContact], now: _Pair, before: _Pair, name: str) -> _Refusal | None:
+    for why in _refused_calls(case.scene, *now, name):
+        if all(why[:2] != old[:2] for old in _refused_calls(case.base_scene, *before, name)):
+            return why
+    return None
+
+
+def _stand_in(scene: Scene, patch: PatchContact) -> _Pair | None:
+    """Where a patch sets a class or a shared object."""
     hierarchy, target, ours = scene.hierarchy, patch.target, None
     if len(patch.replacements) != 1:
         return None

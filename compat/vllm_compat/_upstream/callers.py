@@ -271,16 +271,30 @@ class _Method:
                 hints.append(node.annotation)
             elif isinstance(node, ast.Assign) and dotted(node.targets[0]) == path:
                 hints.append(getattr(node.value, "func", None))
-        while unions := [hint for hint in hints if isinstance(hint, ast.BinOp)]:
-            hints = [h for h in hints if h not in unions]
-            hints += [side for union in unions for side in (union.left, union.right)]
-        return [
-            definition
-            for hint in hints
-            if isinstance(hint, ast.Name | ast.Attribute)
-            for definition in self.code.meaning(site.module, hint, site.within).definitions
-            if isinstance(definition.node, ast.ClassDef)
-        ]
+        return [cls for hint in hints for cls in self._classes_in(site, hint)]
+
+    def _classes_in(self, site: _Site, hint: ast.AST | None) -> list[Definition]:
+        """Those that an annotation names, even in quotes or for type checkers only."""
+        match hint:
+            case ast.BinOp(left, _, right):
+                return self._classes_in(site, left) + self._classes_in(site, right)
+            case ast.Constant(str(name)) | ast.Name(name):
+                named = ast.Name(name, lineno=hint.lineno)
+                found = self.code.meaning(site.module, named, site.within).definitions
+                found = found or self._for_type_checkers(site.module, name)
+            case ast.Attribute():
+                found = self.code.meaning(site.module, hint, site.within).definitions
+            case _:
+                return []
+        return [definition for definition in found if isinstance(definition.node, ast.ClassDef)]
+
+    def _for_type_checkers(self, module: Module, name: str) -> tuple[Definition, ...]:
+        history = module.scope.declared.get(name) if module.scope else None
+        for node, alias, _ in history.bindings if history else ():
+            if isinstance(node, ast.ImportFrom) and alias:
+                home = module.absolute(node.module, node.level)
+                return self.code.resolve(Target(home, (alias.name,))).definitions
+        return ()
 
     def _has_rival(self, shape: CallShape) -> bool:
         """Whether an unrelated class has a method of this name that takes the call."""

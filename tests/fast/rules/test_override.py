@@ -18,6 +18,11 @@ OLD, NEW = inherited("a", "1"), inherited("a, b=0", "1, b=2")
 MINE = "class Mine(Base):\n    def step(self, a): ..."
 HERE = MINE + "  # here"
 RIVAL = "\nclass Other:\n    def step(self, a, b=0): ...\n"
+CHECKED = """
+if TYPE_CHECKING:
+    from vllm.n import Other
+def drive(base: "Other"): base.step({})
+"""
 LAYER = """
 class Op:
     @classmethod
@@ -164,6 +169,12 @@ CASES = [
         "a call on upstream's own class",
         outside("a", "Base.step(thing, 1)"),
         outside("a, b=0", "Base.step(thing, 1, b=2)"),
+        MINE,
+    ),
+    subclass(
+        "a call on another class, which only type checkers import",
+        {"m": base("a"), "n": RIVAL, "o": CHECKED.format("1")},
+        {"m": base("a, b=0"), "n": RIVAL, "o": CHECKED.format("1, b=2")},
         MINE,
     ),
     subclass(
