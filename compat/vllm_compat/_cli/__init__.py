@@ -97,7 +97,7 @@ def _run(argv: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    words = [*(sys.argv[1:] if argv is None else argv)]  # Here `list` can be the command's module.
     if isinstance(sys.stdout, io.TextIOWrapper):  # As on stderr: a terminal need not be UTF-8.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -23,7 +23,8 @@ from vllm_compat._resolve.modules import find_in
 from vllm_compat._upstream.answers import Answers, source_digest
 from vllm_compat._upstream.release import Release
 
-_QUESTION = "files"
+#: The last state of the plugin, and the one before: `fix` and a change of branch go back to it.
+_LAST, _EARLIER = "files", "earlier"
 
 
 class Compared(NamedTuple):
@@ -50,9 +51,12 @@ def compare_plugin(
         file.path: digest(file.module, repr(hints[file.path]), *file.lines) for file in files
     }
     memory = _memory(files, base, release)
-    known = _recall(memory)
+    known, earlier = _recall(memory, _LAST), _recall(memory, _EARLIER)
+    if digests == {path: compared.digest for path, compared in earlier.items()}:
+        known = earlier
     gaps: list[Gap] = []
     if digests != {path: compared.digest for path, compared in known.items()}:
+        memory.put(_EARLIER, known)
         outlines = [FileOutline(file, (hint.line for hint in hints[file.path])) for file in files]
         known, stale = _sort_out(outlines, digests, known)
         for path, result in _compare(outlines, stale, hints, base, release).items():
@@ -61,7 +65,7 @@ def compare_plugin(
                 del known[path]
             else:
                 known[path] = known[path]._replace(differences=result)
-        memory.put(_QUESTION, known)
+        memory.put(_LAST, known)
         memory.save()
     return Comparison({path: compared.differences for path, compared in known.items()}, gaps)
 
@@ -86,9 +90,9 @@ def _memory(files: Sequence[PluginFile], base: Release, release: Release) -> Ans
     return Answers(f"{source_digest('_contacts')} {checker} {base.key} {release.key} {packages!a}")
 
 
-def _recall(memory: Answers) -> dict[str, Compared]:
+def _recall(memory: Answers, state: str) -> dict[str, Compared]:
     try:
-        return msgspec.json.decode(memory.get(_QUESTION) or b"{}", type=dict[str, Compared])
+        return msgspec.json.decode(memory.get(state) or b"{}", type=dict[str, Compared])
     except msgspec.DecodeError:
         return {}
 
