@@ -32,7 +32,7 @@ def read_and_use(content):
         for patch in PACK.patches:
             assert lock.obsolete(patch, "0.28.0") in (True, False, None)
             for target in patch.targets[:1]:
-            assert isinstance(lock.fingerprint(target, "0.35"), str | None)
+                assert isinstance(lock.fingerprint(target, "0.35"), str | None)
         path.write_text(lock.text())
         assert read_lock(path).text() == lock.text()
 
