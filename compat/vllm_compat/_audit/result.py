@@ -12,6 +12,12 @@ from vllm_compat._contacts.files import Place, Plugin
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict, worst
 from vllm_compat._upstream.release import Release
 
+#: Patches come first, single uses last, and every other contact between them.
+_BY_CONTACT: dict[ContactKind | None, int] = {
+    ContactKind.PATCH: 0,
+    ContactKind.CALL: 2,
+    ContactKind.ATTRIBUTE: 2,
+}
 _GRADED = (FindingKind.CRASH, FindingKind.NO_OP, FindingKind.CHANGED, FindingKind.UNKNOWN)
 
 
@@ -109,8 +115,12 @@ def merged(findings: Iterable[Finding], labels: list[str]) -> list[Finding]:
             both = {*earlier.releases, *finding.releases}
             finding.releases = [label for label in labels if label in both]
         found[key] = finding
-    kinds = [*FindingKind, None]
-    return sorted(found.values(), key=lambda f: (kinds.index(f.kind), f.order, f.place))
+    return sorted(found.values(), key=_urgency)
+
+
+def _urgency(finding: Finding) -> tuple[int, int, int, Place]:
+    kind = [*FindingKind, None].index(finding.kind)
+    return kind, _BY_CONTACT.get(finding.through, 1), finding.order, finding.place
 
 
 def _once_each(findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -93,7 +93,7 @@ class Finding:
     fingerprint: str = ""
     #: Names the fault without a release or a line. If the base has the same, it is `on_base`.
     cause: str = ""
-    #: Lower comes first within its kind.
+    #: Lower comes first among the findings of one kind, through one kind of contact.
     order: int = 0
     #: The modules or places that a `STALE` or `RIVAL` finding is about.
     related: tuple[str, ...] = ()

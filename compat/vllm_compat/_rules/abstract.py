@@ -30,7 +30,6 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
             f"Implement {name}.",
             target=method.dotted,
             change=case.change(method, what),
-            order=2,
         )
 
 

@@ -36,7 +36,6 @@ def judge(case: Case[PatchContact]) -> Iterator[Finding]:
                 "Write the same kind of function.",
                 change=case.change(subject, f"is {theirs}"),
                 cause=f"{part.member} {theirs}",
-                order=1,
             )
 
 

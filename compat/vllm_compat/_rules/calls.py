@@ -38,7 +38,6 @@ def judge(case: Case[CallContact]) -> Iterator[Finding]:
         "Pass what upstream now takes.",
         change=case.change_of_parameters(target),
         cause=complaint,
-        order=4,
     )
 
 

@@ -26,5 +26,4 @@ def judge(case: Case[PatchContact]) -> Iterator[Finding]:
         "Drop the patch, or make it fit upstream's.",
         change=case.change(case.target, "is new"),
         fingerprint=fingerprint(case.release, case.target) or "",
-        order=1,
     )

@@ -148,5 +148,4 @@ def _worded(case: Case[Any], name: str, need: _Need) -> Finding:
         target=attribute.dotted,
         through=ContactKind.COPY,
         change=case.change(attribute, f"is now read by {need.reader.name}"),
-        order=2,
     )

@@ -49,7 +49,6 @@ def _left_out(case: Case[Any], copy: Substitute, record: str, name: str) -> Iter
                 target=field.dotted,
                 through=ContactKind.COPY,
                 change=case.change(field, "is new"),
-                order=2,
             )
 
 

@@ -36,7 +36,6 @@ def judge(case: Case[OverrideContact]) -> Iterator[Finding]:
         kind=FindingKind.NO_OP,
         moved_to=successor,
         change=change,
-        order=2,
     )
 
 

@@ -38,5 +38,4 @@ def judge(case: Case[PatchContact]) -> Iterator[Finding]:
                 through=ContactKind.CALL,
                 change=case.change_of_parameters(case.target),
                 cause=f"{place} {complaints[0]}",
-                order=1,
             )

@@ -25,5 +25,5 @@ def judge(case: Case[ImportContact]) -> Iterator[Finding]:
         moved_to=moved,
         change=change,
         cause="missing",
-        order=3 if is_lazy else 2,
+        order=int(is_lazy),
     )

@@ -60,7 +60,6 @@ def _lost(case: Case[PatchContact]) -> Finding:
         moved_to=moved,
         change=change,
         cause="missing",
-        order=1,
     )
 
 

@@ -266,5 +266,4 @@ def _worded(case: Case[OverrideContact], descent: Descent, fit: _Fit, problem: s
         f"{problem} (upstream takes {written(fit.theirs)})",
         "Give the override upstream's parameters.",
         change=change if change.is_new else case.change(origin, "is called with other arguments"),
-        order=2,
     )

@@ -27,7 +27,7 @@ def judge(case: Case[ReadContact]) -> Iterator[Finding]:
     step = f"Use {moved}." if moved else "Find its successor, or guard the use."
     detail = f"reading it raises AttributeError: {why}"
     yield case.finding(
-        Verdict.MISSING, detail, step, moved_to=moved, change=change, cause="missing", order=4
+        Verdict.MISSING, detail, step, moved_to=moved, change=change, cause="missing"
     )
 
 

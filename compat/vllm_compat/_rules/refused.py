@@ -34,7 +34,7 @@ def judge(case: Case[PatchContact]) -> Iterator[Finding]:
         refusal = causes.bare_super(case.target.owner.name)
     if refusal:
         step = "Change the patch: the runtime will refuse it."
-        yield case.finding(Verdict.REFUSED, refusal, step, cause="refused", order=1)
+        yield case.finding(Verdict.REFUSED, refusal, step, cause="refused")
 
 
 @fact

@@ -32,7 +32,6 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
                 target=f"{case.contact.name}.{call.method}",
                 through=ContactKind.OVERRIDE,
                 change=Change(f"{case.target}.{call.method}", "is called with other arguments"),
-                order=2,
             )
 
 

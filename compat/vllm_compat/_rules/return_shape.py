@@ -88,5 +88,4 @@ def _worded(case: Case[Any], ours: Substitute, form: Form, now: Returns) -> Find
         f"it returns {got}, and the callers of {ours.theirs.name} now expect {wanted}",
         "Return what upstream now returns.",
         change=case.change(ours.theirs, f"returns {wanted}"),
-        order=2,
     )

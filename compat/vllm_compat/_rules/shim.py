@@ -32,5 +32,4 @@ def judge(case: Case[PatchContact]) -> Iterator[Finding]:
         kind=FindingKind.NO_OP,
         moved_to=moved and str(moved),
         change=case.change(target, f"moved to {moved}" if moved else "is gone", now=moved),
-        order=1,
     )

@@ -107,7 +107,6 @@ def _worded(case: Case[PatchContact], part: Part, subject: Target, misfit: Misfi
         "Give the replacement upstream's parameters.",
         change=None if case.is_background else case.change_of_parameters(subject),
         cause=f"{part.member} {misfit.cause}",
-        order=1,
     )
     if misfit.call and misfit.call.caller != subject and case.scene.replaces(misfit.call.caller):
         finding.kind = FindingKind.OFF

@@ -28,5 +28,4 @@ def judge(case: Case[PatchContact]) -> Iterator[Finding]:
                 f"{place} now takes '{name}' from {module}, and the stand-in lacks it",
                 f"Give the stand-in '{name}'.",
                 change=case.change(Target(module, (name,)), "is now used"),
-                order=1,
             )

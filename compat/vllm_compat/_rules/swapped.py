@@ -56,9 +56,9 @@ def _worded(case: Case[Any], ours: Layer, why: _Refusal, change: Change, **more:
     if why.complaint:
         detail = f"{name} cannot take the call at {why.place}: {why.complaint}"
         step = f"Give {name} upstream's parameters."
-        return case.finding(Verdict.SIGNATURE, detail, step, change=change, order=2, **more)
+        return case.finding(Verdict.SIGNATURE, detail, step, change=change, **more)
     detail = f"{ours.home.name} lacks {why.method}, which vLLM now calls at {why.place}"
-    return case.finding(Verdict.MISSING, detail, f"Add {name}.", change=change, order=2, **more)
+    return case.finding(Verdict.MISSING, detail, f"Add {name}.", change=change, **more)
 
 
 # Through a patch

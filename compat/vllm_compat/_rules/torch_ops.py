@@ -18,5 +18,4 @@ def judge(case: Case[LostOp]) -> Iterator[Finding]:
         f"vLLM no longer registers `{name}`, so using it raises AttributeError",
         "Call what upstream now calls, or register the op yourself.",
         change=replace(case.change(case.target, "is no longer registered"), symbol=name, new=None),
-        order=4,
     )

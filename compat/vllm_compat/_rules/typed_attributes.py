@@ -28,7 +28,7 @@ def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
         detail, step = found.detail, "Use it as upstream now does."
     detail = f"`{'.'.join(case.target.path)}` {found.change}: {detail}"
     change = case.change(case.target, found.change)
-    yield case.finding(Verdict.SIGNATURE, detail, step, change=change, order=4)
+    yield case.finding(Verdict.SIGNATURE, detail, step, change=change)
 
 
 def _is_patched_in(case: Case[TypedAttribute]) -> bool:
@@ -62,5 +62,4 @@ def _gone(case: Case[TypedAttribute]) -> Finding:
         kind=kind,
         moved_to=moved,
         change=change or case.change(target, "is gone"),
-        order=4,
     )

@@ -41,9 +41,7 @@ def judge(case: Case[TypedCall]) -> Iterator[Finding]:
     else:
         detail = f"`{'.'.join(old.path)}` {change.what}: {detail}"
     step = _STEPS[found.how]
-    yield case.finding(
-        Verdict.SIGNATURE, detail, step, change=change, on_base=found.on_base, order=4
-    )
+    yield case.finding(Verdict.SIGNATURE, detail, step, change=change, on_base=found.on_base)
 
 
 def _is_taken_over(case: Case[TypedCall], target: Target) -> bool:

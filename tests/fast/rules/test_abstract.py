@@ -65,4 +65,12 @@ CASES = [
     subclass(
         "that base is named too", OLD, NEW, HERE + HEIR + "\nX = 'PLUGIN.new.Mine'", "missing"
     ),
+    subclass(
+        "two new ones",
+        OLD,
+        base(ABSTRACT + "\n    " + ABSTRACT.replace("wait", "wake")),
+        HERE,
+        "missing",
+        change="vllm.m:Base.wake is new and abstract",
+    ),
 ]

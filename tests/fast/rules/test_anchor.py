@@ -101,4 +101,16 @@ CASES = [
         "class C: ...",
         kinds=["crash"],
     ),
+    editing(
+        "a test skips it on the base too",
+        [TEXT, "if 'never there' in text:", "    text.replace('never there', '')"],
+        "ok",
+        kinds=[],
+    ),
+    editing(
+        "a version guard leaves nothing to list",
+        [TEXT, "if vllm.__version__ < '0.2':", f"    text{REPLACE}"],
+        "ok",
+        kinds=[],
+    ),
 ]

@@ -36,4 +36,12 @@ CASES = [
         *("signature", "vllm.m:f"),
         finding={"change": "vllm.m:f.f is async"},
     ),
+    pair(
+        "a wrapper hands the coroutine of another function on",
+        SYNC,
+        ASYNC,
+        "async def mine(a): ...\ndef f(*args, **kwargs): return mine(*args, **kwargs)",
+        "signature",
+        scanned="body",
+    ),
 ]

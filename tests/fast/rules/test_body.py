@@ -103,4 +103,13 @@ CASES = [
             (EDITED, "body", {"detail": "here the plugin patches vllm.n.f"}),
         )
     ),
+    Upgrade(
+        "the definition has no source",
+        OLD,
+        "from vllm._C import f",
+        "def new(a): ...",
+        "unknown",
+        "vllm.m:f",
+        finding={"detail": "cannot be read"},
+    ),
 ]

@@ -87,4 +87,26 @@ CASES = [
         "import inspect\n" + calling("f(1, 2) if 'b' in inspect.signature(f).parameters else f(1)"),
         "ok",
     ),
+    Upgrade(
+        "it never fitted, under harmless decorators",
+        *[f"@cache\n{WIDER}"] * 2,
+        QUIET,
+        "signature",
+        finding={"on_base": True},
+    ),
+    Upgrade(
+        "no definition takes it",
+        F,
+        f"if CUDA:\n {WIDER}\nelse:\n def f(a, c): ...",
+        CALL,
+        "signature",
+        finding={"detail": "'b' (upstream takes (a, b))"},
+    ),
+    Upgrade(
+        "a variable that the release decides",
+        f"{F}\ndef g(a): ...",
+        f"{WIDER}\ndef g(a): ...",
+        "import vllm\n" + calling("(f if vllm.__version__ > '0.1.9' else g)(1)  # here"),
+        "signature",
+    ),
 ]

@@ -1,6 +1,6 @@
 import difflib
 
-from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
+from upgrades import Upgrade, run_both, test_check_and_scan_agree  # noqa: F401
 
 OLD = "def f(a, used):\n    a -= used\n    return a\n"
 FIXED, OTHER = OLD.replace("-= used", "= max(a - used, 0)"), OLD.replace("-= used", "//= used")
@@ -61,3 +61,11 @@ CASES = [
     loose("it is for another release", OLD, "unknown", {"fix.patch": diff(OTHER, FIXED)}),
     loose("it is not vLLM's", OTHER, "ok", {"x.diff": FILES["fix.patch"].replace("vllm/", "lib/")}),
 ]
+
+
+def test_an_optional_patch_makes_way_where_two_overlap():
+    other = "other = Patch('other', why='Why.', remove_when=released('>9'), optional=True)"
+    declaration = f"{EDIT}\n{other}\nother.edit('vllm.m:f', old='-= used', new='+= used')"
+    check, _ = run_both(Upgrade("", OLD, OLD, "", "", declaration=declaration))
+    verdicts = {cell["patch"]: cell["verdict"] for cell in check.findings}
+    assert verdicts == {"toy": "ok", "other": "collides"}

@@ -57,4 +57,11 @@ CASES = [
         "signature",
         "vllm.m:C.f",
     ),
+    wrapping(
+        "no definition takes it",
+        "1, 2",
+        "signature",
+        after=f"if X:\n {NARROWER}\nelse:\n def f(z): ...",
+        finding={"detail": "upstream takes (a)"},
+    ),
 ]

@@ -119,4 +119,12 @@ CASES = [
         "missing",
         finding={"detail": "this file no longer imports"},
     ),
+    Upgrade(
+        "a re-exported name is reported where it was defined",
+        {"m": "from vllm.n import g", "n": G},
+        {"m": "", "n": ""},
+        NEW + "from vllm.m import g  # here",
+        "missing",
+        finding={"change": "vllm.n:g is gone"},
+    ),
 ]

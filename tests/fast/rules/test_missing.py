@@ -1,4 +1,4 @@
-from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
+from upgrades import Upgrade, run_both, test_check_and_scan_agree  # noqa: F401
 
 F, NEW = "def f(a): ...", "def new(a): ..."
 METHOD, TARGET = "class C:\n def f(self): ...", "vllm.m:f"
@@ -104,4 +104,20 @@ CASES = [
         "vllm.m:C.f",
         finding={"detail": "may be inherited"},
     ),
+    Upgrade(
+        "a patch that is off everywhere loses nothing with its class",
+        METHOD,
+        "",
+        NEW,
+        "missing",
+        "vllm.m:C.f",
+        assignment="if hasattr(vllm.m, 'never'): vllm.m.C.f = new",
+        scanned="ok",
+        kinds=["off"],
+    ),
 ]
+
+
+def test_only_a_conditional_definition_gets_a_remark():
+    check, _ = run_both(Upgrade("", F, f"if CUDA:\n {F}", NEW, "", TARGET))
+    assert ["one side of the branch" in cell["detail"] for cell in check.findings] == [False, True]

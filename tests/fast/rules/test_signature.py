@@ -189,4 +189,20 @@ CASES = [
         finding={"change": "vllm.m:C.__init__ gained `b`"},
     ),
     in_class("a function takes a class's place", "C(1, 2)", NEW, "refused", scanned="signature"),
+    in_class(
+        "a class method that lacks the new argument",
+        "c.run(1, 2)",
+        "new = classmethod(lambda c, a: 0)",
+        "signature",
+        "vllm.m:C.run",
+        "@staticmethod",
+    ),
+    Upgrade(
+        "a swapped class's method gets self, though upstream's is static",
+        "class C:\n @staticmethod\n def run(a): ...\ndef step(c: C): c.run(1)",
+        "class C:\n @staticmethod\n def run(a): return a\ndef step(c: C): c.run(1)",
+        "class new:\n    def run(self, a): ...",
+        "body",
+        "vllm.m:C",
+    ),
 ]
