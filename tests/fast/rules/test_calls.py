@@ -109,4 +109,11 @@ CASES = [
         "import vllm\n" + calling("(f if vllm.__version__ > '0.1.9' else g)(1)  # here"),
         "signature",
     ),
+    Upgrade(
+        "a variable that may hold either of two",
+        f"{F}\ndef g(a, b): ...",
+        f"{F}\ndef g(a, b): ...",
+        calling("chosen = f if args else g\n    chosen(1) if args else chosen(1, 2)"),
+        "ok",
+    ),
 ]

@@ -43,7 +43,7 @@ from vllm_compat._contacts.evaluator.values import (
     text_of,
     unknown_worlds,
 )
-from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, EVERYWHERE, in_vllm
+from vllm_compat._contacts.evaluator.worlds import EVERYWHERE, in_vllm
 from vllm_compat._contacts.files import Place
 from vllm_compat._upstream.signatures import CallShape
 
@@ -410,7 +410,8 @@ def _note_call(frame: Frame, node: ast.Call, callee: Value) -> None:
         if not (isinstance(atom, Ref) and in_vllm(atom.dotted)):
             continue
         is_caught = any(handler.calls for handler in frame.handlers)
-        is_sole = not any(other != atom and there & where & ~ELSEWHERE for other, there in callee)
+        known = where & frame.program.worlds.exact
+        is_sole = not any(other != atom and there & known for other, there in callee)
         if is_sole and not is_caught:
             use = TracedUse(frame.place, atom.dotted, frame.unit, CallShape.of(node))
             worlds = frame.program.worlds.marked(frame.worlds & where, frame.undecided)
