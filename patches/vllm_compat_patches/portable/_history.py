@@ -12,7 +12,7 @@ from torch import Tensor, inf
 from .._sampling import host
 from .._sampling.vocabulary import slabs_of
 from ._logits import unpack
-from ._ragged import columns, load, update
+from ._ragged import columns, update
 
 #: The logit of a token that has to come next.
 _FORCED = 1e9
@@ -97,22 +97,25 @@ def _most_drafts(slots: Tensor) -> int:
 
 
 class _Texts:
-    """The text of each row, read from its end."""
+    """The text of each row, with its drafts."""
 
     def __init__(
         self, slots: Tensor, local_pos: Tensor, table: Tensor, total_len: Tensor, inputs: Tensor
     ) -> None:
-        self._table, self._inputs, self._slot = table, inputs, slots[:, None]
+        self._table, self._inputs, self._slot = table, inputs, slots.unsqueeze(1)
         self._has_drafts = _most_drafts(slots) > 0
-        self.drafts = local_pos[:, None]
-        self.length = _by_row(total_len, slots) + self.drafts
+        self.drafts = local_pos.unsqueeze(1)
+        self.length = _by_row(total_len, slots)
+        if self._has_drafts:
+            self.length += self.drafts
 
-    def back(self, distance: Tensor) -> Tensor:
-        """The token this far from the end, where the last is at 1. The caller minds the start."""
-        settled = load(self._table, self._slot, self.length - distance)
+    def at(self, place: Tensor) -> Tensor:
+        """The token at this place. Outside the text it is some value that the caller masks."""
+        flat = place.add(self._slot, alpha=self._table.shape[1])
+        settled = self._table.take(flat.clamp_(0, self._table.numel() - 1))
         if not self._has_drafts:
             return settled
-        row = columns(distance, len(self._slot))[:, None]
+        distance, row = self.length - place, columns(place, len(self._slot))[:, None]
         draft = self._inputs[(row + 1 - distance).clamp_(0, len(self._slot) - 1)]
         return torch.where(distance <= self.drafts, draft, settled)
 
@@ -136,19 +139,20 @@ def bad_words(
     if not width or not most_words:
         return
     tokens = bad_word_token_ids[:, :width].index_select(0, slots)
-    offsets = bad_word_offsets[:, : most_words + 1].index_select(0, slots).long()
-    is_word = columns(offsets, most_words) < _by_row(num_bad_words, slots)
+    ends = bad_word_offsets[:, 1 : most_words + 1].index_select(0, slots).long()
+    no_word = columns(ends, most_words) >= _by_row(num_bad_words, slots)
     # The words lie end to end. Those that a slot's last request left behind get the last place.
-    lasts = (offsets[:, 1:] - 1).where(is_word, width - 1).clamp_(min=0)
+    lasts = ends.clamp_(min=1).masked_fill_(no_word, width).sub_(1)
     column = columns(tokens, width).expand_as(tokens).contiguous()
     word = torch.searchsorted(lasts, column).clamp_(max=most_words - 1)
-    distance = lasts.gather(1, word) - column
 
+    # Each word is laid over the text so that its last token would come next.
     texts = _Texts(slots, expanded_local_pos, all_token_ids, total_len, input_ids)
-    in_prompt = distance > texts.length - _by_row(prompt_len, slots)
-    differs = ((texts.back(distance) != tokens) | in_prompt) & (distance > 0)
-    differences = torch.zeros_like(lasts).scatter_add_(1, word, differs.long())
-    ceiling = logits.new_full(lasts.shape, inf).masked_fill_(is_word & (differences == 0), -inf)
+    place = column.sub_(lasts.gather(1, word)).add_(texts.length)
+    differs = (texts.at(place) != tokens) | (place < _by_row(prompt_len, slots))
+    differs &= place < texts.length
+    differences = no_word.to(logits.dtype).scatter_add_(1, word, differs.to(logits.dtype))
+    ceiling = differences.sub_(0.5).mul_(inf)
     banned = tokens.gather(1, lasts).long().clamp_(0, logits.shape[1] - 1)
     logits.scatter_reduce_(1, banned, ceiling, "amin")
 
@@ -199,7 +203,7 @@ def thinking_budget(
     def ends_with(marker: Tensor, after: Tensor) -> Tensor:
         found = after + len(marker) <= texts.length
         for offset in range(len(marker)):
-            found &= texts.back(after + len(marker) - offset) == marker[offset]
+            found &= texts.at(texts.length - after - len(marker) + offset) == marker[offset]
         return found
 
     def last_of(marker: Tensor, cache: Tensor) -> Tensor:

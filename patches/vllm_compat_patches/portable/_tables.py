@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._sampling import host
-from ._ragged import columns, load, spread, store, update
+from ._ragged import spread, store
 
 
 def staged_writes(
@@ -46,16 +46,19 @@ def block_tables(
 ) -> None:
     """Copy the batch's rows of each group's table, and clear the rows that pad the batch."""
     slots = batch_idx_to_req_idx[:num_reqs]
+    counts = num_blocks.index_select(1, slots).unsqueeze_(2)
     pairs = zip(host.noted(src_block_table_ptrs), host.noted(dst_block_table_ptrs), strict=True)
     for group, (source, gathered) in enumerate(pairs):
-        blocks, column = source[slots], columns(source, source.shape[1])
+        blocks, rows = source.index_select(0, slots), gathered[:num_reqs]
+        column = torch.arange(source.shape[1], dtype=counts.dtype, device=source.device)
         if mask_sliding_window:
             # Blocks that have left the window may be another request's by now.
             reach = sliding_window_reach[group]
             passed = (num_computed_tokens[slots] - reach) // block_sizes[group] * (reach > 0)
             blocks *= column >= passed[:, None]
-        update(gathered[:num_reqs], blocks, column < num_blocks[group][slots][:, None])
-        gathered[num_reqs : grid[1]].zero_()
+        torch.where(column < counts[group], blocks, rows, out=rows)
+        if grid[1] > num_reqs:
+            gathered[num_reqs : grid[1]].zero_()
 
 
 def slot_mappings(
@@ -74,14 +77,16 @@ def slot_mappings(
 ) -> None:
     """The place of each token in each group's KV cache. A request in slot -1 has no place."""
     slot_mappings.fill_(pad_id)
-    if not len(idx_mapping):
+    requests, size = idx_mapping.shape[0], min(pos.shape[0], slot_mappings.shape[1])
+    if not requests:
         return
-    size = min(len(pos), slot_mappings.shape[1])
-    tokens = spread(query_start_loc, len(idx_mapping), size)
-    slot = tokens.of(idx_mapping)
-    is_real = tokens.inside & (slot >= 0)
+    # The tokens past the last request belong to one more, which is in slot -1.
+    token = torch.arange(size, dtype=query_start_loc.dtype, device=pos.device)
+    request = torch.searchsorted(query_start_loc[1 : requests + 1], token, right=True)
+    slot = torch.constant_pad_nd(idx_mapping, (0, 1), -1).index_select(0, request)
+    is_real, pos = slot >= 0, pos[:size]
     for group, table in enumerate(host.noted(block_table_ptrs)):
-        block_size, place = block_sizes[group], pos[:size]
+        block_size, place = block_sizes[group], pos
         wanted = is_real & slot_mapping_enabled[group]
         if cp_size > 1:
             # The ranks take turns, a run of tokens each, within blocks that span all of them.
@@ -90,5 +95,8 @@ def slot_mappings(
             local = run // cp_size * cp_interleave + within % cp_interleave
             place = torch.where(dcp_sharded[group], wide_block * block_size + local, place)
             wanted &= ~dcp_sharded[group] | (run % cp_size == cp_rank)
-        block = load(table, slot, place // block_size).long()
-        update(slot_mappings[group, :size], block * block_size + place % block_size, wanted)
+        column = torch.div(place, block_size, rounding_mode="trunc").long()
+        block = table.take(column.add(slot, alpha=table.shape[1]).clamp_(0, table.numel() - 1))
+        # A token moves by as many whole blocks as its block is from its column.
+        moved, row = place.addcmul(block - column, block_size), slot_mappings[group, :size]
+        torch.where(wanted, moved, row, out=row)
