@@ -84,6 +84,10 @@ def test_a_feature_without_its_kernels_is_refused_at_start_up(portable):
     assert "speculation by the method 'suffix', which launches" in portable["refusal"]
 
 
+def test_a_model_whose_layer_cannot_run_is_refused_before_any_request(portable):
+    assert "A trial step failed in vllm.model_executor.layers.fused_moe" in portable["experts"]
+
+
 def test_the_example_platform_serves_on_two_ranks(tiny_model, expected_tokens, tmp_path):
     example = ROOT / "examples/acme-platform"
     entry_point = (example / "pyproject.toml").read_text().splitlines()[-1].replace('"', "")

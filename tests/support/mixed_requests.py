@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 import vllm
+from transformers import Qwen3MoeConfig
 from vllm import LLM, SamplingParams
+from vllm.distributed import destroy_model_parallel
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.triton_utils import HAS_TRITON
 
@@ -54,11 +56,22 @@ def generate(model, speculation):
     }
 
 
-def refusal(model):
+def refusal(model, **options):
     try:
-        LLM(model, **reference_engine_args(), speculative_config={"method": "suffix"})
+        LLM(model, **reference_engine_args(), **options)
     except ValueError as error:
+        destroy_model_parallel()  # The next engine would inherit this one's groups.
         return str(error)
+    return "It started."
+
+
+def refusal_of_experts(model):
+    """The reference platform has no layer for them, and its worker makes no profile run here."""
+    folder = Path(model).with_name("experts")
+    sizes = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+    sizes |= {"vocab_size": 256, "hidden_size": 128, "num_hidden_layers": 1, "head_dim": 32}
+    Qwen3MoeConfig(architectures=["Qwen3MoeForCausalLM"], **sizes).save_pretrained(folder)
+    return refusal(str(folder), load_format="dummy")
 
 
 def main(output, model, draft_model):
@@ -75,7 +88,8 @@ def main(output, model, draft_model):
     report = {"plain": generate(model, None), "draft model": generate(model, drafter | steps)}
     if not HAS_TRITON:
         report["ngram"] = generate(model, {"method": "ngram", "prompt_lookup_min": 1, **steps})
-        report["refusal"] = refusal(model)
+        report["refusal"] = refusal(model, speculative_config={"method": "suffix"})
+        report["experts"] = refusal_of_experts(model)
     Path(output).write_text(json.dumps(report))
 
 

@@ -14,7 +14,7 @@ from vllm_compat import (
 
 from .._sampling import host
 from .._vendors import runs_vllm_ascend
-from . import _start_up
+from . import _start_up, _trial
 from ._coverage import REPRODUCED, RUNNER, TOP_K_TOP_P, UNCOVERED
 
 SINCE = ">=0.34"
@@ -75,6 +75,11 @@ start_up.wrap(f"{RUNNER}.model_runner:GPUModelRunner.__init__", versions=SINCE)(
 start_up.wrap("vllm.v1.worker.utils:KVBlockZeroer.__init__", versions=SINCE)(
     _start_up.refusing_to_zero_blocks
 )
+start_up.wrap(
+    "vllm.v1.worker.worker_base:WorkerWrapperBase.initialize_from_config", versions=SINCE
+)(_trial.with_trial_steps)
+for trial in ("warmup:warmup_kernels", "model_runner:GPUModelRunner.profile_run"):
+    start_up.wrap(f"{RUNNER}.{trial}", versions=SINCE)(_trial.naming_what_is_absent)
 start_up.add(
     "vllm.triton_utils.importing:TritonPlaceholder.next_power_of_2",
     _start_up.next_power_of_2,

@@ -249,6 +249,25 @@ def test_the_runner_and_the_block_zeroer_refuse_before_they_are_built():
             import_module("vllm.v1.worker.utils").KVBlockZeroer(None, [], [], {}, 1)
 
 
+def test_an_eager_worker_takes_a_trial_step_that_names_an_absent_kernel():
+    from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+    from vllm.v1.worker.worker_base import WorkerWrapperBase
+
+    warmup, replay = (import_module(f"{RUNNER}.{n}") for n in ("warmup", "sample.trace_replay"))
+
+    def step(*_):
+        replay._trace_replay_kernel[(1,)]()
+
+    wrapper = mock.MagicMock()
+    wrapper.worker.model_runner.__class__ = GPUModelRunner
+    wrapper.worker.vllm_config.kernel_config.enable_jit_warmup = False
+    wrapper.worker.vllm_config.cache_config.enable_extensible_kv_cache = False
+    with running(), mock.patch.object(warmup, "_warmup_kernels", step):
+        probe("portable.start-up")
+        with pytest.raises(ValueError, match=r"trial step failed in .*_trace_replay_kernel\["):
+            WorkerWrapperBase.initialize_from_config(wrapper, mock.MagicMock())
+
+
 def test_a_platform_with_a_port_of_its_own_is_only_warned():
     from vllm_compat_patches.portable import _features, _start_up
 
