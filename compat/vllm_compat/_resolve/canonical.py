@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
 import hashlib
 from collections.abc import Iterable
 from typing import Any
@@ -70,19 +69,27 @@ def fingerprint(nodes: Iterable[ast.AST | str]) -> str:
 
 def code(node: ast.AST, *, annotations: bool = True) -> str:
     """The node as text in one fixed format."""
-    node = copy.deepcopy(node)
-    for inner in ast.walk(node):
-        if isinstance(body := getattr(inner, "body", None), list):
-            body[:] = [item for item in body if not _is_filler(item)] or [ast.Pass()]
-        if isinstance(inner, ast.Assign):
-            inner.targets = [_bare(target) for target in inner.targets]
-        elif isinstance(inner, ast.For | ast.AsyncFor | ast.comprehension):
-            inner.target = _bare(inner.target)
-        elif isinstance(inner, ast.arg) and not annotations:
-            inner.annotation = None
-        elif isinstance(inner, ast.FunctionDef | ast.AsyncFunctionDef) and not annotations:
-            inner.returns = None
-    return ast.unparse(node)
+    return ast.unparse(_stripped(node, annotations))
+
+
+def _stripped(node: Any, annotations: bool) -> Any:
+    if isinstance(node, list):
+        return [_stripped(item, annotations) for item in node]
+    if isinstance(node, ast.Name | ast.Constant) or not getattr(node, "_fields", ()):
+        return node
+    fields = {name: _stripped(getattr(node, name, None), annotations) for name in node._fields}
+    new = ast.copy_location(type(node)(**fields), node)
+    if isinstance(body := fields.get("body"), list):
+        body[:] = [item for item in body if not _is_filler(item)] or [ast.Pass()]
+    if isinstance(new, ast.Assign):
+        new.targets = [_bare(target) for target in new.targets]
+    elif isinstance(new, ast.For | ast.AsyncFor | ast.comprehension):
+        new.target = _bare(new.target)
+    elif isinstance(new, ast.arg) and not annotations:
+        new.annotation = None
+    elif isinstance(new, ast.FunctionDef | ast.AsyncFunctionDef) and not annotations:
+        new.returns = None
+    return new
 
 
 def _bare(target: ast.expr) -> ast.expr:

@@ -10,11 +10,23 @@ from vllm_compat._declare.target import Target
 from vllm_compat._resolve import foreign
 from vllm_compat._resolve.lookup import Definition, Lookup, either
 from vllm_compat._resolve.modules import Module
-from vllm_compat._resolve.scopes import DefNode, NameHistory, Scope, dotted, last_name, strings
+from vllm_compat._resolve.scopes import (
+    DefNode,
+    NameHistory,
+    Scope,
+    dotted,
+    last_name,
+    strings,
+    walk_at,
+)
 
 OBJECT = Definition(Target("builtins", ("object",)))
 #: ``config`` is vLLM's own decorator for dataclasses.
 _DATACLASS = {"dataclass", "config"}
+_SETTERS = (
+    re.compile(r"cls\.(\w+)\s*(?::[^=\n]+)?=[^=]"),
+    re.compile(r"""setattr\(\s*cls,\s*(?:['"](\w+)\W|\w)"""),
+)
 
 
 def is_dataclass(node: ast.AST | None) -> bool:
@@ -41,6 +53,7 @@ class Classes:
     ) -> None:
         self._evaluate, self._follow = evaluate, follow
         self._scopes: dict[ast.AST, Scope] = {}
+        self._setters: dict[Module, list[tuple[int, str]]] = {}
         self.orders: dict[Definition, list[Definition]] = {}
 
     def scope(self, node: ast.ClassDef | DefNode) -> Scope:
@@ -128,14 +141,11 @@ class Classes:
 
     def _adder(self, order: list[Definition], name: str) -> str | None:
         """The code that might set this attribute from outside the class body."""
-        sets = re.compile(rf"cls\.{name}\s*(:[^=\n]+)?=[^=]|setattr\(\s*cls,\s*(['\"]{name}\W|\w)")
         for owner in order:
             node, module = owner.node, owner.module
             if not isinstance(node, ast.ClassDef) or module is None:
                 continue
-            may_set = f"cls.{name}" in module.text or "setattr(" in module.text
-            for match in sets.finditer(module.text) if may_set else ():
-                line = module.text.count("\n", 0, match.start()) + 1
+            for line in self._lines_setting(module, name):
                 if node.lineno <= line <= (node.end_lineno or 0):
                     return f"{module.file}:{line}"
             metaclasses = [k.value for k in node.keywords if k.arg == "metaclass"]
@@ -144,10 +154,21 @@ class Classes:
                     return last_name(maker)
                 maker = maker.func if isinstance(maker, ast.Call) else maker
                 for found in self._evaluate(module, maker, owner.line, None).definitions:
-                    text = found.module.text if found.module else ""
-                    if name in text and (sets.search(text) or f".{name} = " in text):
+                    home = found.module
+                    if home is None or name not in home.text:
+                        continue
+                    if self._lines_setting(home, name) or f".{name} = " in home.text:
                         return last_name(maker)
         return None
+
+    def _lines_setting(self, module: Module, name: str) -> list[int]:
+        """Those that set this attribute on ``cls``, or one whose name is computed."""
+        if module not in self._setters:
+            matches = (match for setter in _SETTERS for match in setter.finditer(module.text))
+            self._setters[module] = sorted(
+                (module.text.count("\n", 0, match.start()) + 1, match[1] or "") for match in matches
+            )
+        return [line for line, named in self._setters[module] if named in (name, "")]
 
     def _per_instance(self, owner: Definition, name: str) -> ast.AST | None:
         """The annotation or the assignment that gives instances this attribute."""
@@ -157,7 +178,9 @@ class Classes:
         slot = scope.get(name) or scope.declared.get(name)
         if slot and isinstance(slot.bindings[-1].node, ast.AnnAssign):
             return slot.bindings[-1].node
-        for node in ast.walk(owner.node) if f"self.{name}" in owner.module.text else ():
+        if f"self.{name}" not in owner.module.text:
+            return None
+        for node in walk_at(owner.node, owner.module.lines_matching(rf"self\.{name}\s*[:=]")):
             if isinstance(node, ast.Assign | ast.AnnAssign):
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
                 if any(dotted(target) == ["self", name] for target in targets):

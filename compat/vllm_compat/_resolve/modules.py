@@ -66,6 +66,15 @@ class Module:
     def lines(self) -> list[str]:
         return self.text.split("\n")
 
+    def lines_matching(self, pattern: str) -> list[int]:
+        """The numbers of the lines on which a match starts, in order."""
+        numbers, line, done = [], 1, 0
+        for match in re.finditer(pattern, self.text):
+            line += self.text.count("\n", done, match.start())
+            done = match.start()
+            numbers.append(line)
+        return numbers
+
     @cached_property
     def tree(self) -> ast.Module | None:
         text = self.text

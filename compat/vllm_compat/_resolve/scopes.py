@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -42,6 +43,24 @@ def dotted(node: ast.AST) -> list[str]:
         parts.insert(0, node.attr)
         node = node.value
     return [node.id, *parts] if isinstance(node, ast.Name) else []
+
+
+def children_at(node: ast.AST, lines: Sequence[int]) -> Iterator[ast.AST]:
+    """Those that reach one of these sorted lines. The bodies of the others need not be parsed."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt | ast.expr):
+            at = bisect_left(lines, child.lineno)
+            if at == len(lines) or lines[at] > (child.end_lineno or 0):
+                continue
+        yield child
+
+
+def walk_at(root: ast.AST, lines: Sequence[int]) -> Iterator[ast.AST]:
+    """The part of `ast.walk` that `children_at` leads to."""
+    nodes = [root]
+    for node in nodes:
+        yield node
+        nodes += children_at(node, lines)
 
 
 def truth(test: ast.expr) -> bool | None:

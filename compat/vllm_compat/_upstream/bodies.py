@@ -39,15 +39,9 @@ def _read_body(node: Any, name: str) -> Any:
     return node.body
 
 
-def _reduce(node: Any, protocol: int) -> Any:
-    """A copy is made from the fields, so the body has to be among them."""
-    _ = node.body
-    return node.__reduce__()
-
-
 # Under the same names, which fingerprints and `ast.unparse` go by.
 _UNREAD = {
-    kind: type(kind.__name__, (kind,), {"__getattr__": _read_body, "__reduce_ex__": _reduce})
+    kind: type(kind.__name__, (kind,), {"__getattr__": _read_body})
     for kind in (ast.FunctionDef, ast.AsyncFunctionDef)
 }
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import Definition, Module
-from vllm_compat._resolve.scopes import DefNode, dotted, last_name
+from vllm_compat._resolve.scopes import DefNode, children_at, dotted, last_name, walk_at
 from vllm_compat._upstream.index import SourceIndex
 from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import (
@@ -64,16 +63,10 @@ class _Site(NamedTuple):
 
 def _sites(module: Module, names: set[str]) -> Iterator[_Site]:
     """The calls in a module whose callee ends in one of these names."""
-    lines = [
-        i for i, line in enumerate(module.text.split("\n"), 1) if any(n in line for n in names)
-    ]
+    lines = sorted(line for name in names for line in module.lines_matching(rf"{name}\b"))
     stack: list[tuple[ast.AST, tuple[ast.AST, ...]]] = [(module.tree, ())] if module.tree else []
     while stack:
         node, within = stack.pop()
-        if isinstance(node, ast.stmt):
-            at = bisect_left(lines, node.lineno)
-            if at == len(lines) or lines[at] > (node.end_lineno or 0):
-                continue
         if isinstance(node, ast.Call):
             callee, shape = node.func, CallShape.of(node)
             if last_name(callee) == "partial" and node.args:
@@ -86,7 +79,7 @@ def _sites(module: Module, names: set[str]) -> Iterator[_Site]:
             if isinstance(callee, ast.Name | ast.Attribute) and last_name(callee) in names:
                 yield _Site(module, callee, shape, within)
         inside = (*within, node) if isinstance(node, DefNode | ast.ClassDef) else within
-        stack += [(child, inside) for child in ast.iter_child_nodes(node)][::-1]
+        stack += [(child, inside) for child in children_at(node, lines)][::-1]
 
 
 @fact
@@ -164,7 +157,7 @@ def _calls_by_name(
 ) -> Iterator[UpstreamCall]:
     for name in sorted({definition.target.name for definition in wanted}):
         for module in code.search(root, name, r"(?<!def )(?<!class ){}(\s*[(\[,]|\s+as\b)"):
-            aliases = re.findall(rf"\b{name}\s+as\s+(\w+)", module.text)
+            aliases = re.findall(rf"{name}(?<!\w{name})\s+as\s+(\w+)", module.text)
             for site in _sites(module, {name, *aliases}):
                 if set(code.meaning(module, site.callee, site.within).definitions) & set(wanted):
                     yield site.call()
@@ -219,9 +212,11 @@ class _Method:
                 yield site.call()
 
     def instance_calls(self, users: list[Module]) -> Iterator[UpstreamCall]:
-        made = re.compile(rf"(\w+)(?:: [^=\n]+)? = (?:\w+\.)*{self.owner.target.name}\(")
+        call = rf"{self.owner.target.name}\("
+        made = re.compile(rf"(\w+)(?:: [^=\n]+)? = (?:\w+\.)*{call}")
         for module in users[:_MAX_FILES]:
-            holders = set(made.findall(module.text))
+            lines = (module.lines[number - 1] for number in module.lines_matching(call))
+            holders = set(made.findall("\n".join(lines)))
             for site in _sites(module, holders) if holders else ():
                 if self.owner in self._types(site, site.callee):
                     yield site.call()
@@ -263,8 +258,10 @@ class _Method:
         path = dotted(variable)
         kind = ast.ClassDef if path[:1] == ["self"] else DefNode
         scope = next((node for node in reversed(site.within) if isinstance(node, kind)), None)
+        if not (scope and path):
+            return []
         hints: list[ast.AST | None] = []
-        for node in ast.walk(scope) if scope and path else ():
+        for node in walk_at(scope, site.module.lines_matching(rf"{path[-1]}\s*[:=]")):
             if (isinstance(node, ast.arg) and path == [node.arg]) or (
                 isinstance(node, ast.AnnAssign) and dotted(node.target) == path
             ):

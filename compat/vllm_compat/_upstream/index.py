@@ -20,7 +20,8 @@ from vllm_compat._upstream import bodies
 
 _DEFINITIONS = (rb"def (\w+)", rb"class (\w+)", rb"\n(\w+) ?[:=]")
 #: Listing every file's words costs about as much as this many searches.
-_SEARCHES_BEFORE_INDEXING = 60
+_SEARCHES_BEFORE_INDEXING = 20
+_WORD = re.compile(rb"\w+")
 _WORD_CHARACTERS = re.sub(rb"\W", b" ", bytes(range(256)))
 _REMARKS = re.compile(r'"""[\s\S]*?"""|#.*')
 #: How many characters of raw text weigh as much as one that is parsed.
@@ -104,27 +105,24 @@ class _Texts:
 
     def __init__(self, files: dict[str, bytes]) -> None:
         self.files = files
-        self._holding: dict[str, list[str]] = {}
+        self._searched: dict[str, list[str]] = {}
 
     def holding(self, word: str) -> list[str]:
-        if word not in self._holding:
-            needle, texts = word.encode(), self.files
-            if (
-                len(self._holding) > _SEARCHES_BEFORE_INDEXING
-                and word.isascii()
-                and word.isidentifier()
-            ):
-                needle, texts = b" %b " % needle, self._words
-            self._holding[word] = [name for name, data in texts.items() if needle in data]
-        return self._holding[word]
+        """At least the modules that have this word."""
+        needle = word.encode()
+        if len(self._searched) >= _SEARCHES_BEFORE_INDEXING and _WORD.fullmatch(needle):
+            return self._words.get(needle, [])
+        if word not in self._searched:
+            self._searched[word] = [name for name, data in self.files.items() if needle in data]
+        return self._searched[word]
 
     @cached_property
-    def _words(self) -> dict[str, bytes]:
-        """Each file's words, once each: a tenth of its text to search."""
-        words = {}
-        for name, data in self.files.items():
-            words[name] = b" %b " % b" ".join(set(data.translate(_WORD_CHARACTERS).split()))
-        return words
+    def _words(self) -> dict[bytes, list[str]]:
+        found = defaultdict(list)
+        for module, data in self.files.items():
+            for word in set(data.translate(_WORD_CHARACTERS).split()):
+                found[word].append(module)
+        return found
 
     def defining(self, name: str) -> list[str]:
         return self._definitions.get(name.encode(), [])

@@ -1,7 +1,6 @@
 """The cache of upstream's answers, the quick parser, and the limits."""
 
 import ast
-import copy
 import inspect
 import pickle
 import shutil
@@ -115,8 +114,9 @@ PADDING = "\n".join(f"def pad{n}(a):\n    'Doc.'\n    return a + {n}\n" for n in
 def test_bodies_that_are_parsed_on_demand_give_the_same_tree(text):
     whole = ast.parse(text)
     assert canonical.fingerprint([bodies.parse(text)]) == canonical.fingerprint([whole])
-    for tree in (bodies.parse(text), copy.deepcopy(bodies.parse(text))):
-        assert ast.dump(tree, include_attributes=True) == ast.dump(whole, include_attributes=True)
+    assert canonical.code(bodies.parse(text)) == canonical.code(whole)
+    tree = bodies.parse(text)
+    assert ast.dump(tree, include_attributes=True) == ast.dump(whole, include_attributes=True)
 
 
 def test_a_body_is_left_alone_until_it_is_read():
