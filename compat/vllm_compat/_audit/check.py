@@ -116,7 +116,7 @@ class _PackCheck:
             target=Target(""),
             condition=patch.remove_when,
             package=patch.package,
-            patch=patch,
+            watched=tuple(patch.watched),
             is_unmet=patch.required and not (choice.chosen or choice.is_obsolete),
         )
         shared = self._judge(declaration, release, base)

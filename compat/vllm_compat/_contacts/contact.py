@@ -10,7 +10,7 @@ from typing import ClassVar, Literal
 
 from vllm_compat._contacts.files import Place
 from vllm_compat._declare.conditions import Condition
-from vllm_compat._declare.patch import Patch
+from vllm_compat._declare.kernels import KernelWatch
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.flavours import Flavour
 from vllm_compat._upstream.signatures import CallShape
@@ -218,7 +218,6 @@ class DeclarationContact(Contact):
     kind = ContactKind.PATCH
     condition: Condition
     package: str
-    #: None in a scan, which reads declarations and runs none.
-    patch: Patch | None = None
+    watched: tuple[KernelWatch, ...] = ()
     #: It is required, and neither obsolete nor covered by a range.
     is_unmet: bool = False

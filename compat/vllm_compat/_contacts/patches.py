@@ -43,13 +43,14 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
                     contact = replace(contact, reach=Reach.DIVERTED)
         yield contact
     yield from collect_diffs(survey, release)
-    for place, patch_id, condition, package, unmet in survey.trace.conditions:
+    for place, patch_id, condition, package, unmet, watched in survey.trace.conditions:
         yield DeclarationContact(
             place=place,
             name=patch_id,
             target=Target(""),
             condition=condition,
             package=package,
+            watched=tuple(watched),
             is_unmet=bool(unmet() & exact(survey.index(release))),
         )
 
@@ -90,6 +91,7 @@ def _contact(survey: Survey, site: TracedSite, release: Release) -> Site:
         replacements=read(value, release) if has_code else (),
         is_on_instance=bool(target.path) and target != worlds.written(release, name),
         sweeps=site.sweeps or site.idiom.is_declared,
+        is_kernel=site.idiom is Idiom.REPLACE and name in survey.trace.replaced_kernels,
         is_shim=site.is_shim,
         arms=_arms(survey, site),
     )

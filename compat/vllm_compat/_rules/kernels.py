@@ -33,8 +33,8 @@ def judge_replacement(case: Case[PatchContact]) -> Iterator[Finding]:
 
 @rule(DeclarationContact)
 def judge_watches(case: Case[DeclarationContact]) -> Iterator[Finding]:
-    patch, version = case.contact.patch, case.release.version
-    for watch in patch.watched if patch else ():
+    version = case.release.version
+    for watch in case.contact.watched:
         if version is None or version in watch.versions:
             yield from _unaccounted(case, watch)
             for kernel in _kernels(case.base, watch.module):

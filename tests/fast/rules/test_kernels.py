@@ -1,11 +1,4 @@
-"""Only a declared pack replaces and watches kernels, so these run through `check` alone."""
-
-import itertools
-from pathlib import Path
-
-import pytest
-
-from upgrades import _write_release, command
+from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
 
 KERNELS = """
 from vllm.triton_utils import tl, triton
@@ -30,30 +23,23 @@ def outer(x): return inner(x)
 def inner(x): return x * 2
 """
 BEFORE = {"m": KERNELS, "helpers": HELPERS, "triton_utils": "tl = triton = None"}
-PACK = """
-from vllm_compat import *
-patch = Patch("toy", why="A reason.", remove_when=released(">=99"))
-def draw(grid, logits, block): ...
-patch.replace_kernel("vllm.m:draw", draw)
+DECLARATION = """
+patch.replace_kernel("vllm.m:draw", "PLUGIN.new:new")
 patch.watch_kernels({watched}, reproduced=["vllm.m:verify"], uncovered=["vllm.m:mamba"])
 """
 NEW = "\n@triton.jit\ndef added(x): ..."
-_numbers = itertools.count()
 
 
-@pytest.fixture
-def check(tmp_path, monkeypatch):
-    def check(after, watched="'vllm.m'"):
-        name = f"kernel_pack_{next(_numbers)}"
-        Path(f"{name}.py").write_text(PACK.format(watched=watched))
-        monkeypatch.syspath_prepend(Path.cwd())
-        _write_release("old", "0.1.0", BEFORE)
-        _write_release("new", "0.2.0", {k: v for k, v in (BEFORE | after).items() if v})
-        report = command("check", "--pack", name, "--vllm", "old", "--vllm", "new")
-        old, new = report.findings
-        return old, new, report.code
-
-    return check
+def case(name, after, verdict, named="", watched="'vllm.m'"):
+    return Upgrade(
+        name,
+        BEFORE,
+        {module: text for module, text in (BEFORE | after).items() if text},
+        "def new(grid, logits, block): ...",
+        verdict,
+        declaration=DECLARATION.format(watched=watched),
+        finding={"detail": named} if named else {},
+    )
 
 
 def edited(old, new):
@@ -61,42 +47,28 @@ def edited(old, new):
     return {"m": KERNELS.replace(old, new), "helpers": HELPERS.replace(old, new)}
 
 
-@pytest.mark.parametrize(
-    ("after", "verdict", "named"),
-    [
-        ({}, "ok", ""),
-        (edited("PLAIN = 1", "PLAIN = 2"), "ok", ""),
-        (edited("return 0", "return 1"), "ok", ""),
-        ({"helpers": HELPERS + NEW}, "ok", ""),
-        ({"m2": HELPERS + NEW}, "ok", ""),
-        ({"m": KERNELS + "\ndef added(x): ..."}, "ok", ""),
-        ({"m": KERNELS + NEW}, "missing", "nothing stands in for the kernel vllm.m:added"),
-        ({"m": KERNELS + "\nif tl:" + NEW.replace("\n", "\n ")}, "missing", "vllm.m:added"),
-        ({"m": KERNELS + "\nclass C:" + NEW.replace("\n", "\n ")}, "missing", "vllm.m:C.added"),
-        (edited("x * 2", "x * 3"), "body", "vllm.helpers:inner, which draw uses, has changed"),
-        (edited("constexpr(1)", "constexpr(2)"), "body", "vllm.m:SALT, which draw uses"),
-        (edited("n + 1", "n + 2"), "body", "vllm.m:shared, which verify uses"),
-        (edited(": shared(n)", ": shared(-n)"), "body", "the kernel vllm.m:verify has changed"),
-        (edited("stride, ", ""), "body", "changed since"),
-        (edited("BLOCK:", "WIDTH:"), "signature", "the new function asks for block"),
-    ],
-)
-def test_a_changed_or_new_kernel_is_named(check, after, verdict, named):
-    old, new, code = check(after)
-    assert (old["verdict"], new["verdict"]) == ("ok", verdict), new
-    assert named in new["detail"]
-    assert code == (verdict in ("missing", "signature"))
+def below(header):
+    return {"m": f"{KERNELS}\n{header}" + NEW.replace("\n", "\n ")}
 
 
-def test_a_package_is_watched_with_all_that_is_below_it(check):
-    old, new, _ = check({"helpers": HELPERS + NEW}, "'vllm'")
-    assert old["verdict"] == "ok"
-    assert "the kernel vllm.helpers:added" in new["detail"]
-
-
-def test_a_watch_holds_only_in_its_range(check):
-    assert check({"m": KERNELS + NEW}, "'vllm.m', versions='<0.2'")[1]["verdict"] == "ok"
-
-
-def test_a_watched_module_that_is_gone_is_no_clean_result(check):
-    assert "vllm.helpers, which is gone" in check({"helpers": ""}, "'vllm.helpers'")[1]["detail"]
+CASES = [
+    case("unchanged", {}, "ok"),
+    case("a plain global changed", edited("PLAIN = 1", "PLAIN = 2"), "ok"),
+    case("an uncovered kernel changed", edited("return 0", "return 1"), "ok"),
+    case("a new kernel elsewhere", {"helpers": HELPERS + NEW}, "ok"),
+    case("a new module of a longer name", {"m2": HELPERS + NEW}, "ok"),
+    case("a new function", {"m": KERNELS + "\ndef added(x): ..."}, "ok"),
+    case("a new kernel", {"m": KERNELS + NEW}, "missing", "stands in for the kernel vllm.m:added"),
+    case("a new kernel under an if", below("if tl:"), "missing", "vllm.m:added"),
+    case("a new kernel in a class", below("class C:"), "missing", "vllm.m:C.added"),
+    case("in a package", {"helpers": HELPERS + NEW}, "missing", "vllm.helpers:added", "'vllm'"),
+    case("out of range", {"m": KERNELS + NEW}, "ok", watched="'vllm.m', versions='<0.2'"),
+    case("its module is gone", {"helpers": ""}, "missing", "which is gone", "'vllm.helpers'"),
+    case("the kernel is gone", edited("def draw", "def pick"), "missing", "has no 'draw'"),
+    case("a helper", edited("x * 2", "x * 3"), "body", "vllm.helpers:inner, which draw uses, has"),
+    case("a constant", edited("pr(1)", "pr(2)"), "body", "vllm.m:SALT, which draw uses"),
+    case("a reproduced one's helper", edited("n + 1", "n + 2"), "body", "which verify uses"),
+    case("a reproduced one", edited(": shared(n)", ": shared(-n)"), "body", "vllm.m:verify has"),
+    case("it lost a parameter that is not used", edited("stride, ", ""), "body", "changed since"),
+    case("it lost one that is", edited("BLOCK:", "WIDTH:"), "signature", "asks for block"),
+]

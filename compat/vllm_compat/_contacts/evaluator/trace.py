@@ -14,6 +14,7 @@ from vllm_compat._contacts.evaluator.values import Ref, Value
 from vllm_compat._contacts.evaluator.worlds import EVERYWHERE
 from vllm_compat._contacts.files import Place
 from vllm_compat._declare.conditions import Condition
+from vllm_compat._declare.kernels import KernelWatch
 from vllm_compat._declare.sources import SourceChange
 from vllm_compat._declare.target import Target
 from vllm_compat._upstream.signatures import CallShape
@@ -69,6 +70,8 @@ class TracedCondition(NamedTuple):
     package: str
     #: The worlds in which it is required, and neither obsolete nor covered by a range.
     unmet: Callable[[], int]
+    #: Filled by the calls that follow.
+    watched: list[KernelWatch]
 
 
 class TracedChange(NamedTuple):
@@ -115,6 +118,8 @@ class Trace:
     uses: dict[TracedUse, int] = field(default_factory=lambda: defaultdict(int))
     anchors: dict[TracedAnchor, int] = field(default_factory=lambda: defaultdict(int))
     kernels: list[TracedKernel] = field(default_factory=list)
+    #: The targets of ``Patch.replace_kernel``.
+    replaced_kernels: set[str] = field(default_factory=set)
     changes: list[TracedChange] = field(default_factory=list)
     conditions: list[TracedCondition] = field(default_factory=list)
     #: The worlds in which a statement, or one side of an expression, runs if its unit does.

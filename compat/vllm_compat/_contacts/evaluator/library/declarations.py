@@ -27,11 +27,13 @@ from vllm_compat._contacts.evaluator.values import (
     const,
     fold,
     one,
+    sequence,
     text_of,
 )
 from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, both, in_vllm
 from vllm_compat._declare import conditions
 from vllm_compat._declare.conditions import Condition
+from vllm_compat._declare.kernels import KernelWatch
 from vllm_compat._declare.sources import Diff, Edit, SourceChange
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM, Range, canonical
@@ -71,6 +73,16 @@ def _text(value: Value) -> str | None:
     return text_of(value[0][0]) if len(value) == 1 else None
 
 
+def _texts(frame: Frame, value: Value) -> list[str] | None:
+    items, is_whole = ([value], True) if _text(value) else objects.elements(frame, value)
+    texts = [text for text in map(_text, items) if text]
+    return texts if is_whole and len(texts) == len(items) else None
+
+
+def _targets(c: LibraryCall) -> list[str]:
+    return [(text_of(atom) or "").replace(":", ".") for atom in atoms_of(c.arg(0, "target"))]
+
+
 @models("vllm_compat.Patch")
 def _patch(c: LibraryCall) -> Value:
     package = canonical(_text(c.keywords.get("package", const(VLLM))) or "?")
@@ -80,7 +92,9 @@ def _patch(c: LibraryCall) -> Value:
         if isinstance(atom, Const) and isinstance(atom.value, _HeldCondition):
             condition, program = atom.value.condition, c.frame.program
             program.trace.conditions.append(
-                TracedCondition(c.frame.place, patch.id, condition, package, patch.unmet)
+                TracedCondition(
+                    c.frame.place, patch.id, condition, package, patch.unmet, patch.watched
+                )
             )
             for index, release in enumerate(program.worlds.releases):
                 if condition.holds(ConditionFacts(release), package):
@@ -100,6 +114,7 @@ class _DeclaredPatch(Modelled):
     is_required: bool = False
     #: Its gate and its probe, which run wherever one of its variants does.
     attached: list[Value] = field(default_factory=list)
+    watched: list[KernelWatch] = field(default_factory=list)
 
     def call(self, name: str, c: LibraryCall) -> Value:
         if name == "probe":
@@ -110,10 +125,26 @@ class _DeclaredPatch(Modelled):
         if name in ("replace", "add"):
             self.declare(c, Idiom(name), c.arg(1, "replacement", c.keywords.get("value", UNKNOWN)))
         elif name == "replace_kernel":
-            hand_over(c.frame, c.arg(1, "function"), self.select(c))
+            self.declare(c, Idiom.REPLACE, c.arg(1, "function"))
+            c.frame.program.trace.replaced_kernels.update(_targets(c))
+        elif name == "watch_kernels":
+            self.watch(c)
         elif name in ("edit", "diff"):
             self.change(c, name)
         return NONE
+
+    def watch(self, c: LibraryCall) -> None:
+        """Only where its lists can be read whole, or kernels would be reported that are on them."""
+        module = _text(c.arg(0, "module"))
+        versions = _text(c.keywords.get("versions", const("")))
+        reproduced, uncovered = (
+            _texts(c.frame, c.keywords.get(keyword, sequence(())))
+            for keyword in ("reproduced", "uncovered")
+        )
+        if module and versions is not None and reproduced is not None and uncovered is not None:
+            watch = KernelWatch.parse(module, versions, reproduced, uncovered)
+            if watch not in self.watched:
+                self.watched.append(watch)
 
     def unmet(self) -> int:
         return self.needed & ~self.selected if self.is_required else 0
@@ -161,8 +192,7 @@ class _DeclaredPatch(Modelled):
         frame, worlds = c.frame, self.select(c)
         code = hand_over(frame, code, worlds)
         before, frame.worlds = frame.worlds, frame.worlds & worlds
-        for atom in atoms_of(c.arg(0, "target")):
-            dotted = (text_of(atom) or "").replace(":", ".")
+        for dotted in _targets(c):
             owner, _, name = dotted.rpartition(".")
             if owner:
                 value = wrapped(frame, code, dotted) if idiom is Idiom.WRAP else code
