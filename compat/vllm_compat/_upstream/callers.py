@@ -144,10 +144,11 @@ def calls_through_variables(release: Release, cls: Target) -> tuple[UpstreamCall
 
 def _find_calls(code: SourceIndex, target: Target) -> list[UpstreamCall]:
     wanted = code.resolve(target).definitions
-    if len(target.path) == 1 and not any(isinstance(d.node, ast.ClassDef) for d in wanted):
+    # The methods that `dataclass` generates have their class as their node.
+    if any(isinstance(d.node, ast.ClassDef) and d.node.name == d.target.name for d in wanted):
+        target = Target(target.module, (*target.path, "__init__"))
+    elif len(target.path) == 1:
         return list(_calls_by_name(code, target.root, wanted))
-    if any(isinstance(d.node, ast.ClassDef) for d in wanted):
-        return _find_calls(code, Target(target.module, (*target.path, "__init__")))
     owners = [d for d in code.resolve(target.owner).definitions if isinstance(d.node, ast.ClassDef)]
     return [call for owner in owners for call in _Method(code, owner, target.name).calls()]
 
