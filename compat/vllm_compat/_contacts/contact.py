@@ -117,6 +117,13 @@ class ReadContact(Contact):
 
 
 @dataclass(frozen=True, kw_only=True)
+class PinContact(Contact):
+    """A test of the release that ends in ``raise`` here, and not on the base."""
+
+    kind = ContactKind.ATTRIBUTE
+
+
+@dataclass(frozen=True, kw_only=True)
 class CallContact(Contact):
     """A call through a dotted name."""
 

@@ -1,4 +1,4 @@
-"""Collect imports of vLLM, and reads and calls that go through a dotted name."""
+"""Collect imports of vLLM, reads and calls that go through a dotted name, and pins."""
 
 from __future__ import annotations
 
@@ -6,7 +6,13 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator
 
-from vllm_compat._contacts.contact import CallContact, Contact, ImportContact, ReadContact
+from vllm_compat._contacts.contact import (
+    CallContact,
+    Contact,
+    ImportContact,
+    PinContact,
+    ReadContact,
+)
 from vllm_compat._contacts.evaluator.worlds import exact
 from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.survey import Survey
@@ -19,6 +25,7 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
     """What a guard of the same function skips, or a handler catches, is no contact."""
     yield from _imports(survey, release)
     yield from _uses(survey, release)
+    yield from _pins(survey, release, base)
 
 
 def _imports(survey: Survey, release: Release) -> Iterator[Contact]:
@@ -53,3 +60,14 @@ def _uses(survey: Survey, release: Release) -> Iterator[Contact]:
             yield CallContact(place=place, name=dotted, target=target, reach=reach, shape=shape)
         elif (place.file, dotted) not in imported and place not in patched:
             yield ReadContact(place=place, name=dotted, target=target, reach=reach)
+
+
+def _pins(survey: Survey, release: Release, base: Release) -> Iterator[Contact]:
+    refusing: dict[Place, int] = defaultdict(int)
+    for (place, unit), worlds in survey.trace.pins.items():
+        if place not in survey.trace.caught_pins:
+            refusing[place] |= worlds & survey.units[unit]
+    for place, worlds in refusing.items():
+        reach = survey.reach_in(worlds, release)
+        if reach.may_run and not survey.reach_in(worlds, base).may_run:
+            yield PinContact(place=place, name="vllm", target=Target("vllm"), reach=reach)

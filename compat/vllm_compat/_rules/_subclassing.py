@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from inspect import Signature
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._rules._case import Case
 from vllm_compat._upstream.call_texts import RemoteCall, remote_calls
 from vllm_compat._upstream.callers import UpstreamCall
+from vllm_compat._upstream.members import only_raised
 from vllm_compat._upstream.signatures import CallShape, applied, implicit_arguments, signature_of
 
 
@@ -79,8 +79,7 @@ def takes(method: DefNode) -> Signature:
 
 def only_raises(function: DefNode) -> bool:
     """Such a stub did not work on the base either, so nothing that worked calls it."""
-    body = function.body[bool(ast.get_docstring(function, clean=False)) :]
-    return len(body) == 1 and isinstance(body[0], ast.Raise)
+    return only_raised(function) is not None
 
 
 def origin_of(descent: Descent, name: str) -> Target:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
+from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.lineage import Lineage
 from vllm_compat._contacts.subclasses import Descent, OverrideContact
+from vllm_compat._contacts.typed.collect import TypedAttribute
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import foreign
 from vllm_compat._rules._absence import Absence, absence
@@ -50,6 +53,8 @@ def _is_called(case: Case[OverrideContact], descent: Descent) -> bool:
         return True
     if lineage.is_called_by_ancestors(name, case.scene.patches_out) or is_asked_for(release, name):
         return True
+    if _is_taken_over(case):
+        return True
     # Where another class keeps a method of this name, the calls that remain are for that one.
     return bool(outside_uses(release, name)) and not defines_attribute(release, name)
 
@@ -73,6 +78,19 @@ def _is_called_by_plugin(case: Case[OverrideContact], lineage: Lineage) -> bool:
         for own in heir.ours:
             if set(own.users(name)) - {name}:
                 return True
+    return False
+
+
+def _is_taken_over(case: Case[OverrideContact]) -> bool:
+    """Whether the plugin calls it as upstream did: on an object, and not just to hand a call on."""
+    name, survey = case.contact.node.name, case.scene.survey
+    call = re.compile(rf"^[^#]*(?<!super\(\))(?<!\bself)(?<!\bcls)\.(?!_){name}\(")
+    # Such a call is on vLLM's own object, and is broken itself.
+    broken = {c.place for c in case.scene.contacts if isinstance(c, TypedAttribute)}
+    for file in case.scene.hierarchy.files_with(name):
+        places = {Place(file.path, at) for at, line in enumerate(file.lines, 1) if call.match(line)}
+        if any(getattr(survey.unit_at(place), "name", "") != name for place in places - broken):
+            return True
     return False
 
 

@@ -19,7 +19,7 @@ def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
     if _is_patched_in(case):
         return
     if found.how in (How.GONE, How.UNREAD):
-        if not _is_set_from_outside(case.release, case.target.name):
+        if not (_is_layer(case) and _is_set_from_outside(case.release, case.target.name)):
             yield _gone(case)
         return
     if found.how is How.READ_ONLY:
@@ -37,6 +37,11 @@ def _is_patched_in(case: Case[TypedAttribute]) -> bool:
     if not is_lost:
         return case.scene.attribute(case.target) in case.scene.patches
     return any(len(each.path) > 1 and each.name == case.target.name for each in case.scene.patches)
+
+
+def _is_layer(case: Case[TypedAttribute]) -> bool:
+    ancestors = case.base_scene.hierarchy.layer_at(case.target.owner).order
+    return any(ancestor.home.root == "torch" for ancestor in ancestors)
 
 
 @fact

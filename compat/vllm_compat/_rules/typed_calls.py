@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from inspect import Parameter
 
 from vllm_compat._contacts.contact import Part
 from vllm_compat._contacts.typed.collect import TypedCall
 from vllm_compat._contacts.typed.differences import How
+from vllm_compat._contacts.typed.forwarders import onward_call
 from vllm_compat._declare.target import Target
+from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
 from vllm_compat._upstream.release import Release
@@ -53,8 +54,10 @@ def _is_taken_over(case: Case[TypedCall], target: Target) -> bool:
 
 
 def _hands_on(part: Part) -> bool:
-    kinds = {parameter.kind for parameter in part.signatures[0].parameters.values()}
-    return part.builds_on_original and kinds >= {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}
+    function = part.node
+    if not (part.builds_on_original and isinstance(function, DefNode) and function.args.vararg):
+        return False
+    return not function.args.kwonlyargs and onward_call(function) is not None
 
 
 def _called(release: Release, target: Target) -> Target:

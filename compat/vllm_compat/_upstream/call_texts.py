@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vllm_compat._resolve.scopes import strings
+from vllm_compat._resolve.scopes import last_name, strings
 from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import CallShape
 
@@ -16,6 +16,8 @@ _BRACKETS = re.compile(rb"""[()]|#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 _VARIABLE = re.compile(rb"_cl(?:s|ass)(?:\(\))?\(")
 _ASSIGNMENT = re.compile(rb"\s*(\w+) = ")
 _LAST_WORD = re.compile(rb"(def |class )?(\w*)$")
+#: These call their first argument with the others, in another thread.
+CALLS_LATER = ("submit", "to_thread")
 
 
 class CallText(NamedTuple):
@@ -30,8 +32,9 @@ def calls_named(release: Release, name: str, is_method: bool) -> frozenset[CallT
     """Every ``.name(...)``, or for a class every ``name(...)``, whatever that name stands for."""
     needle, files = f"{'.' * is_method}{name}(", release.code.files("vllm")
     found: set[CallText] = set()
-    for module in release.code.search("vllm", name, r"(?<!def ){}\("):
+    for module in release.code.search("vllm", name, r"(?<!def ){}[(,]"):
         found.update(_calls_in(module.name, files[module.name], name, needle))
+        found.update(_later_calls_in(module.name, files[module.name], name))
     return frozenset(found)
 
 
@@ -62,6 +65,15 @@ def _calls_in(module: str, data: bytes, name: str, needle: str) -> Iterator[Call
         shape = _callee(data, end - 1) == name and _shape(data, end - 1)
         if shape:
             yield CallText(module, name, shape)
+
+
+def _later_calls_in(module: str, data: bytes, name: str) -> Iterator[CallText]:
+    for function in CALLS_LATER:
+        for end in _ends(data, f".{function}(".encode()):
+            call = _call(data, end - 1)
+            if call and call.args and last_name(call.args[0]) == name:
+                shape = CallShape.of(call)
+                yield CallText(module, name, shape._replace(positionals=shape.positionals - 1))
 
 
 def calls_matching(text: str, callee: str) -> Iterator[tuple[re.Match[bytes], ast.Call]]:

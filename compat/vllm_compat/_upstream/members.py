@@ -38,6 +38,8 @@ class Member(NamedTuple):
     #: Of its text. It only serves to skip what two releases share.
     checksum: int = 0
     is_deprecated: bool = False
+    #: It only raises `NotImplementedError`.
+    is_stub: bool = False
 
 
 class ClassBody(NamedTuple):
@@ -60,7 +62,15 @@ def member_of(function: DefNode, text: str = "") -> Member:
     names.append("**" * bool(spec.kwarg))
     checksum = zlib.crc32(text.encode(errors="replace"))
     is_deprecated = "deprecated" in decorators or "eprecated" in text
-    return Member(kind, "abstractmethod" in decorators, ",".join(names), checksum, is_deprecated)
+    is_stub = last_name(only_raised(function)) == "NotImplementedError"
+    is_abstract = "abstractmethod" in decorators
+    return Member(kind, is_abstract, ",".join(names), checksum, is_deprecated, is_stub)
+
+
+def only_raised(function: DefNode) -> ast.expr | None:
+    """The error, if raising it is all that the function does."""
+    body = function.body[bool(ast.get_docstring(function, clean=False)) :]
+    return body[0].exc if len(body) == 1 and isinstance(body[0], ast.Raise) else None
 
 
 def class_named(release: Release, cls: Target) -> Definition | None:

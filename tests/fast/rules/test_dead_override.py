@@ -150,4 +150,12 @@ CASES = [
                 def prepare(self, a): return a
         """,
     ),
+    subclass("the plugin has become its caller", OLD, GONE, f"{DRIVE}{MINE}"),
+    subclass(
+        "it only hands the call on",
+        OLD,
+        GONE,
+        "class Mine(Base):\n    def prepare(self, a): return self.inner.prepare(a)  # here",
+        "missing",
+    ),
 ]

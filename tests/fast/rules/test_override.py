@@ -343,4 +343,12 @@ CASES = [
         KEPT.format("Worker", "  # here"),
         "signature",
     ),
+    subclass(
+        "upstream calls it in another thread",
+        "class Base:\n def shake(self, a): ...\n def run(self): self.pool.submit(self.shake, 1)",
+        "class Base:\n def shake(self, a, b=0): ...\n"
+        " def run(self): self.pool.submit(self.shake, 1, 2)",
+        "class Mine(Base):\n    def shake(self, a): ...  # here",
+        "signature",
+    ),
 ]

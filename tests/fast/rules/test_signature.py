@@ -205,4 +205,12 @@ CASES = [
         "body",
         "vllm.m:C",
     ),
+    Upgrade(
+        "the constructor that a dataclass generates",
+        "from dataclasses import dataclass\n@dataclass\nclass C:\n a: int\nC(1)",
+        "from dataclasses import dataclass\n@dataclass\nclass C:\n a: int\n b: int = 0\nC(1, 2)",
+        "class new:\n def __init__(self, a): ...",
+        "signature",
+        "vllm.m:C",
+    ),
 ]

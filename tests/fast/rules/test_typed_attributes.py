@@ -5,6 +5,7 @@ OLD = BARE + " def __init__(self):\n  self.size = 1\n"
 FIELDS = "from dataclasses import dataclass\n@dataclass\nclass C:\n a: int\n"
 CONFIG = "class CacheConfig:\n {}\nclass VllmConfig:\n cache_config: CacheConfig"
 FORWARDS = "class C:\n def {}(self): ...\n def __getattr__(self, name): ...\nplatform: C"
+LAYER = "import torch\nclass C(torch.nn.Module)"
 ITEM = "class Item:\n name: str\nclass Other: ...\n"
 
 
@@ -228,8 +229,8 @@ CASES = [
     ),
     Upgrade(
         "a helper of vLLM's now sets it",
-        OLD,
-        {"m": BARE, "helper": "def prepare(layer):\n    layer.size = 1"},
+        OLD.replace("class C", LAYER),
+        {"m": BARE.replace("class C", LAYER), "helper": "def prepare(layer):\n    layer.size = 1"},
         using("return c.size"),
         "ok",
     ),
@@ -345,5 +346,32 @@ CASES = [
         "class Sub(C): ...\n"
         "def new(*args, **kwargs): ...",
         "ok",
+    ),
+    Upgrade(
+        "it is read in an f-string",
+        OLD,
+        BARE,
+        using("print(f'a {args}, '", "      f'b {c.size}')  # here"),
+        "missing",
+    ),
+    Upgrade(
+        "an object without a type is named after the class",
+        {"m": BARE, "config": CONFIG.format("size: int")},
+        {"m": BARE, "config": CONFIG.format("other: int")},
+        using(
+            "print(args[0].cache_config.size)  # here",
+            "print(args[0].cache_config.never_there, args[0].config.size)",
+            "print(Own().cache_config.size)",
+            top="class Sized:\n size: int\nclass Own:\n cache_config: Sized",
+        ),
+        "missing",
+        finding={"change": "vllm.config:CacheConfig.size is gone"},
+    ),
+    Upgrade(
+        "a helper gives layers an attribute of that name, and this is none",
+        OLD,
+        BARE + "def prepare(layer): layer.size = 1",
+        using("print(c.size)  # here"),
+        "missing",
     ),
 ]

@@ -290,4 +290,53 @@ CASES = [
         "signature",
         target="vllm.m:C.run",
     ),
+    Upgrade(
+        "the keywords come from a helper",
+        WIDER,
+        NARROW,
+        using("c.run(1, **more())  # here", top="def more():\n    return {'b': 2}"),
+        "signature",
+    ),
+    Upgrade(
+        "from a helper that has another way out",
+        WIDER.replace("b)", "b=0)"),
+        NARROW,
+        using("c.run(1, **more(c))", top="def more(c):\n if c: return {'b': 2}\n return {}"),
+        "ok",
+    ),
+    Upgrade(
+        "a subclass hands its arguments on",
+        "class C:\n def __init__(self, a, b=0): ...",
+        "class C:\n def __init__(self, a): ...",
+        using(
+            "Sub(0, 1, b=2)  # here",
+            "Sub(0, 1, 2)  # here",
+            "Sub(0, 1, extra=2)",
+            "Picky(1, b=2)",
+            top="class Sub(C):\n def __init__(self, own, *args, extra=0, **kwargs):\n"
+            "  super().__init__(*args, **kwargs)\n"
+            "class Picky(C):\n def __init__(self, *args, **kwargs):\n"
+            "  kwargs.pop('b')\n  super().__init__(*args, **kwargs)",
+        ),
+        "signature",
+        finding={"detail": "by way of `Sub`, the call passes `b` by name, and so raises"},
+    ),
+    Upgrade(
+        "a new constructor comes before that of the second base",
+        "class C: ...",
+        "class C:\n def __init__(self): ...",
+        using(
+            "return Sub",
+            top="class Own:\n def __init__(self, a): ...\n"
+            "class Sub(C, Own):\n def __init__(self, a):\n  super().__init__(a)  # here",
+        ),
+        "signature",
+    ),
+    Upgrade(
+        "a layer gains its first constructor",
+        "from torch import nn\nclass C(nn.Module): ...",
+        "from torch import nn\nclass C(nn.Module):\n def __init__(self, a): ...",
+        using("C()  # here"),
+        "signature",
+    ),
 ]

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Sequence
 
-from vllm_compat._contacts.evaluator import calls, objects, writes
+from vllm_compat._contacts.evaluator import calls, objects, pins, writes
 from vllm_compat._contacts.evaluator.expressions import assign, combine, evaluate, sides, watched
 from vllm_compat._contacts.evaluator.frame import Branch, Frame, Handler, Loop
 from vllm_compat._contacts.evaluator.values import (
@@ -91,8 +91,11 @@ def _each_row(frame: Frame, node: ast.Assign, rows: Value, rest: Sequence[ast.st
 
 def _statement(frame: Frame, node: ast.stmt) -> None:
     match node:
-        case ast.Expr(source) | ast.Assert(source):
+        case ast.Expr(source):
             evaluate(frame, source)
+        case ast.Assert(test):
+            true, false = objects.truth(frame, evaluate(frame, test))
+            pins.note(frame, test, false, true)
         case ast.If():
             _if(frame, node)
         case ast.Return(source):
@@ -142,6 +145,12 @@ def _if(frame: Frame, node: ast.If) -> None:
         _branches(frame, [(EVERYWHERE, node.orelse)])
         return
     true, false, undecided = sides(frame, node.test)
+    if pins.ends_in_raise(node.body):
+        pins.note(frame, node.test, true, false)
+        false, undecided = pins.lifted(frame, true, false), undecided * bool(frame.handlers)
+    elif pins.ends_in_raise(node.orelse):
+        pins.note(frame, node.test, false, true)
+        true, undecided = pins.lifted(frame, false, true), undecided * bool(frame.handlers)
     # A site that the plugin's own constants switch off is still listed. Where the values come from
     # arguments or a table's rows, though, the other side would pair the wrong names.
     is_on_data = frame.caller or frame.loops or frame.is_on_row

@@ -117,6 +117,9 @@ class Trace:
     imports: dict[TracedImport, int] = field(default_factory=lambda: defaultdict(int))
     uses: dict[TracedUse, int] = field(default_factory=lambda: defaultdict(int))
     anchors: dict[TracedAnchor, int] = field(default_factory=lambda: defaultdict(int))
+    #: For a test and its unit, the worlds in which it is sure to end in an error.
+    pins: dict[tuple[Place, ast.AST], int] = field(default_factory=lambda: defaultdict(int))
+    caught_pins: set[Place] = field(default_factory=set)
     kernels: list[TracedKernel] = field(default_factory=list)
     #: The targets of ``Patch.replace_kernel``.
     replaced_kernels: set[str] = field(default_factory=set)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator
+from typing import TypeGuard
 
 from vllm_compat._contacts.typed.checker import Fault
 from vllm_compat._contacts.typed.differences import Difference, How, at
+from vllm_compat._contacts.typed.hints import Guess
 from vllm_compat._contacts.typed.origins import changed_origin
 from vllm_compat._contacts.typed.shims import defines
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
+from vllm_compat._resolve.scopes import last_name
 
 _CLASS = re.compile(r"^class (\w+)(?:\(([^:]*?)\))?:", re.MULTILINE)
 
@@ -45,6 +49,26 @@ def compare_forwarded(pair: Pair, node: ast.Attribute) -> Difference | None:
     if pair.target.spots(draft, node) or not pair.target.type_of(draft, node.value).present:
         return None
     return compare_attribute(pair, node, is_store=False)
+
+
+def compare_guessed(pair: Pair, probe: ast.Attribute) -> Iterator[Difference]:
+    """For an attribute that a class has lost: its reads on untyped objects that are so named."""
+    draft = pair.draft
+    before = pair.base.upstream(draft, probe)
+    if before is None or _may_be_set_by_name(pair.target.text_of(before.module), probe.attr):
+        return
+    for guess in draft.guesses[probe]:
+        for statement in draft.file.statements_at(guess.line)[-1:]:
+            for node in ast.walk(statement):
+                if _is_read(node, guess) and not pair.base.type_of(draft, node.value).present:
+                    found = at(node, How.GONE, before.target, "is gone")
+                    yield found._replace(receiver=guess.cls.name)
+
+
+def _is_read(node: ast.AST, guess: Guess) -> TypeGuard[ast.Attribute]:
+    if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Load):
+        return False
+    return (node.end_lineno, last_name(node.value), node.attr) == guess[:3]
 
 
 def _may_be_set_by_name(text: str, name: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from inspect import Parameter, Signature
 from typing import NamedTuple
 
-from vllm_compat._resolve.scopes import DefNode, last_name, strings
+from vllm_compat._resolve.scopes import DefNode, dotted, last_name, strings
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -38,7 +38,7 @@ class Landing(NamedTuple):
 
 
 def arguments_of(call: ast.Call, path: Sequence[ast.AST]) -> Arguments:
-    """`path` holds the nodes around the call."""
+    """`path` holds the nodes around the call, from its module on."""
     positionals: list[ast.expr] = []
     may_fill: set[object] = set()
     for argument in call.args:
@@ -60,7 +60,7 @@ def arguments_of(call: ast.Call, path: Sequence[ast.AST]) -> Arguments:
 def _keys_of(unpacked: ast.expr, path: Sequence[ast.AST]) -> tuple[list[str], bool]:
     """The keys that a dict is sure to have, and whether it has no others."""
     if not isinstance(unpacked, ast.Name):
-        keys = _written_keys(unpacked)
+        keys = _written_keys(_returned(unpacked, path))
         return keys or [], keys is not None
     functions = [node for node in path if isinstance(node, DefNode)]
     values, other_uses = [], -1
@@ -72,8 +72,23 @@ def _keys_of(unpacked: ast.expr, path: Sequence[ast.AST]) -> tuple[list[str], bo
             return [], False
         elif _is_name(node, unpacked.id) and isinstance(getattr(node, "ctx", None), ast.Load):
             other_uses += 1
-    keys = _written_keys(values[0]) if len(values) == 1 else None
+    keys = _written_keys(_returned(values[0], path)) if len(values) == 1 else None
     return keys or [], keys is not None and not other_uses
+
+
+def _returned(value: ast.expr | None, path: Sequence[ast.AST]) -> ast.expr | None:
+    """For a call of a helper in this module or class that has one ``return``, what stands there."""
+    if not isinstance(value, ast.Call):
+        return value
+    *holder, name = dotted(value.func) or [""]
+    if holder not in ([], ["self"]):
+        return value
+    scopes = [node for node in path if isinstance(node, ast.ClassDef if holder else ast.Module)]
+    for helper in getattr(scopes[-1], "body", ()) if scopes else ():
+        if isinstance(helper, ast.FunctionDef) and helper.name == name:
+            ends = [node for node in ast.walk(helper) if isinstance(node, ast.Return)]
+            return ends[0].value if len(ends) == 1 else None
+    return value
 
 
 def _is_name(node: ast.AST | None, name: str) -> bool:

@@ -10,6 +10,7 @@ from inspect import Parameter, Signature
 from vllm_compat._contacts.typed.binding import Arguments, Landing, arguments_of, land
 from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.drafts import Draft
+from vllm_compat._contacts.typed.forwarders import function_of, handed_on, onward_call
 from vllm_compat._contacts.typed.model import Type, cannot_take
 from vllm_compat._contacts.typed.sides import Pair, Side
 from vllm_compat._contacts.typed.spans import end_of, start_of
@@ -53,8 +54,9 @@ def _has_a_new_head(pair: Pair, call: ast.Call) -> bool:
 
 
 def _arguments(draft: Draft, call: ast.Call) -> Arguments:
-    is_named = any(each.arg is None and isinstance(each.value, ast.Name) for each in call.keywords)
-    return arguments_of(call, draft.nodes_around(start_of(call), end_of(call)) if is_named else [])
+    if all(keyword.arg for keyword in call.keywords):
+        return arguments_of(call, [])
+    return arguments_of(call, [draft.file.tree, *draft.nodes_around(start_of(call), end_of(call))])
 
 
 def compare_call(pair: Pair, call: ast.Call, doubted: Mapping[ast.expr, Type]) -> Difference | None:
@@ -71,7 +73,9 @@ def compare_call(pair: Pair, call: ast.Call, doubted: Mapping[ast.expr, Type]) -
     fits = after.binds and not _refused(after, doubted)
     if fits and not (arguments.positionals and _has_a_new_head(pair, call)):
         return None
-    symbol = callee_of(pair.base, draft, call)
+    is_exact = isinstance(call.func, ast.Attribute) and is_super(call.func.value)
+    # A new method of vLLM's can come before the one that `super()` found in another base.
+    symbol = callee_of(pair.base, draft, call) or (successor if is_exact else None)
     before = _best(pair.base.signatures(draft, call), arguments)
     if symbol is None or before is None:
         return None
@@ -83,8 +87,28 @@ def compare_call(pair: Pair, call: ast.Call, doubted: Mapping[ast.expr, Type]) -
     if before.binds:
         return found
     # Any other receiver may be of a subclass that does take the call.
-    is_exact = isinstance(call.func, ast.Attribute) and is_super(call.func.value)
     return found._replace(on_base=True) if is_exact and not after.binds else None
+
+
+def compare_handed_on(pair: Pair, call: ast.Call) -> Difference | None:
+    """For a call of a function or class of the plugin's, which may pass the arguments to vLLM."""
+    spots = pair.target.spots(pair.draft, call.func)
+    home, path = (pair.target.in_plugin(spots[0]) if spots else None) or (pair.draft, [])
+    function = function_of(path[-1]) if path else None
+    onward = onward_call(function) if function else None
+    if function is None or onward is None:
+        return None
+    arguments = handed_on(_arguments(pair.draft, call), function, onward)
+    after = _best(pair.target.signatures(home, onward), arguments)
+    # What the onward call itself gets wrong is reported there.
+    if after is None or after.binds or not land(arguments_of(onward, []), after.signature).binds:
+        return None
+    symbol = callee_of(pair.base, home, onward)
+    before = _best(pair.base.signatures(home, onward), arguments)
+    if symbol is None or before is None or not before.binds:
+        return None
+    detail = f"by way of `{last_name(call)}`, {_refusal(after)}"
+    return at(call, How.UNBOUND, symbol, difference(before.signature, after.signature), detail)
 
 
 def _best(signatures: list[Signature], arguments: Arguments) -> Landing | None:

@@ -8,10 +8,16 @@ from collections.abc import Iterator
 from vllm_compat._contacts.typed.attributes import (
     compare_attribute,
     compare_forwarded,
+    compare_guessed,
     compare_store,
     is_self,
 )
-from vllm_compat._contacts.typed.calls import compare_call, is_super, may_break_silently
+from vllm_compat._contacts.typed.calls import (
+    compare_call,
+    compare_handed_on,
+    is_super,
+    may_break_silently,
+)
 from vllm_compat._contacts.typed.checker import Complaint, Fault
 from vllm_compat._contacts.typed.differences import Difference
 from vllm_compat._contacts.typed.guards import is_guarded, is_question
@@ -39,7 +45,11 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
     probes = {}
     for holder, attributes in draft.probes.items():
         probes.update({draft.end(probe): (holder, probe) for probe in attributes})
+    guesses = {draft.end(probe): probe for probe in draft.guesses}
     for complaint in pair.target.complaints(draft):
+        if complaint.end in guesses:
+            yield from compare_guessed(pair, guesses[complaint.end])
+            continue
         if complaint.end not in probes:
             yield from _follow(pair, complaint, doubts)
             continue
@@ -55,6 +65,8 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
     for call in draft.calls:
         if call not in doubts and may_break_silently(pair, call):
             doubts[call] = {}
+        if last_name(call.func) in pair.forwarders:
+            yield compare_handed_on(pair, call)
     for call, doubted in doubts.items():
         difference = compare_call(pair, call, doubted)
         yield difference
@@ -120,7 +132,8 @@ def _with_context(pair: Pair, difference: Difference) -> Difference:
     named = node.func if isinstance(node, ast.Call) else node
     if not isinstance(named, ast.Attribute) or is_super(named.value) or is_self(named.value):
         return difference
-    return difference._replace(receiver=_class_of(pair.base.type_of(pair.draft, named.value)))
+    declared = _class_of(pair.base.type_of(pair.draft, named.value))
+    return difference._replace(receiver=declared or difference.receiver)
 
 
 def _class_of(declared: Type) -> str:

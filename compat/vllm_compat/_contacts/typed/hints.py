@@ -1,4 +1,4 @@
-"""Types for parameters that the plugin leaves unannotated.
+"""Types for parameters that the plugin leaves unannotated, and for objects that have none.
 
 A guess is safe: a finding needs the base release to have what the target lacks, and a wrong class
 seldom does.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Mapping, Sequence
+from keyword import iskeyword
 from typing import NamedTuple
 
 from vllm_compat._contacts.files import Place, PluginFile
@@ -16,6 +17,7 @@ from vllm_compat._contacts.typed.outline import VLLM, statements
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
 
+_HELD = re.compile(r"\b(\w+_\w+)(?=\.([A-Za-z_]\w*))")
 _CONFIG = re.compile(r"\b[A-Z]\w+Config\b")
 
 
@@ -26,6 +28,15 @@ class Hint(NamedTuple):
     cls: Target
     #: Whether it holds the class itself.
     is_class: bool = False
+
+
+class Guess(NamedTuple):
+    """``….model_config.name``, which may well be an attribute of `ModelConfig`."""
+
+    line: int
+    holder: str
+    name: str
+    cls: Target
 
 
 def known_classes(files: Sequence[PluginFile], config_source: str) -> dict[str, Target]:
@@ -56,12 +67,23 @@ def hints_for(
             continue
         owner = methods.get(Place(file.path, node.lineno))
         for parameter in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs):
-            name, cls = parameter.arg, None
-            if name in ("self", "cls"):
-                cls = owner
-            elif "_" in name.strip("_"):  # One word, such as "request", says too little.
-                cls = classes.get(name.replace("_", ""))
+            name = parameter.arg
+            cls = owner if name in ("self", "cls") else _class_named(name, classes)
             if cls and parameter.annotation is None:
                 end = parameter.end_col_offset or 0
                 hints.append(Hint(parameter.lineno, end, cls, is_class=name == "cls"))
     return hints
+
+
+def guesses_for(file: PluginFile, classes: Mapping[str, Target]) -> list[Guess]:
+    guesses = []
+    for number, line in enumerate(file.lines, 1):
+        for holder, name in _HELD.findall(line) if "." in line and "_" in line else ():
+            if (cls := _class_named(holder, classes)) and not iskeyword(name):
+                guesses.append(Guess(number, holder, name, cls))
+    return guesses
+
+
+def _class_named(variable: str, classes: Mapping[str, Target]) -> Target | None:
+    """One word, such as "request", says too little."""
+    return classes.get(variable.replace("_", "")) if "_" in variable.strip("_") else None

@@ -93,6 +93,8 @@ def read_signature(text: str) -> Signature | None:
 
 
 def _read_parameters(listed: str) -> list[Parameter]:
+    if listed == "...":
+        listed = "*args, **kwargs"
     items = _split(listed, ",") if listed else []
     only_by_position = items.index("/") if "/" in items else 0
     by_name = False

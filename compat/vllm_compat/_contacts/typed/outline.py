@@ -65,7 +65,7 @@ class Export(NamedTuple):
 
 class FileOutline:
     def __init__(self, file: PluginFile, hinted: Iterable[int]) -> None:
-        """`hinted` holds the lines on which a parameter gets one of vLLM's types from us."""
+        """`hinted` holds the lines on which something gets one of vLLM's types from us."""
         self.file = file
         self.exports: list[Export] = []
         #: Functions and methods, each with the name of its outermost class.
@@ -141,7 +141,7 @@ class FileOutline:
             text = self._head(part)
             if not isinstance(part, DefNode):
                 leans_on |= self._names_in(text)
-            elif cls and _GIVES_A_TYPE.search(self.file.text_of(part)):
+            elif part.args.kwarg or (cls and _GIVES_A_TYPE.search(self.file.text_of(part))):
                 text += self.file.text_of(part)
                 leans_on |= self.mentions(part)
             else:  # What a function takes gives its caller no type.

@@ -170,6 +170,8 @@ class Pair(NamedTuple):
     draft: Draft
     base: Side
     target: Side
+    #: The names of the plugin's functions and classes that may hand their arguments on.
+    forwarders: set[str]
 
     def is_as_before(self, module: str, text: str) -> bool:
         """A quick test that spares a question on the base, which has inferred nothing yet."""

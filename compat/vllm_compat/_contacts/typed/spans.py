@@ -43,6 +43,8 @@ def _child_around(node: ast.AST, start: Point, end: Point) -> ast.AST | None:
         if len(children) > 4 and isinstance(children[0], ast.stmt):
             index = bisect_left(children, end, key=_END)
             children = children[index : index + 1]
+        if isinstance(node, ast.JoinedStr):
+            children = [part for part in children if isinstance(part, ast.FormattedValue)]
         for child in children:
             if isinstance(child, ast.AST) and _is_around(child, start, end):
                 return child
@@ -50,7 +52,8 @@ def _child_around(node: ast.AST, start: Point, end: Point) -> ast.AST | None:
 
 
 def _is_around(node: ast.AST, start: Point, end: Point) -> bool:
-    if not hasattr(node, "lineno"):
+    # Before Python 3.12, each part of an f-string has the place of the whole.
+    if not hasattr(node, "lineno") or isinstance(node, ast.FormattedValue):
         return _child_around(node, start, end) is not None
     if _END(node) < end:
         return False

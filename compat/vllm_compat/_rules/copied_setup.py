@@ -1,4 +1,4 @@
-"""An ``__init__`` skips upstream's, and inherited code now reads what only that one sets."""
+"""A method skips upstream's, and inherited code now reads what only that one sets."""
 
 from __future__ import annotations
 
@@ -31,41 +31,46 @@ class _Need(NamedTuple):
 
 @rule(OverrideContact, PatchContact)
 def judge(case: Case[Any]) -> Iterator[Finding]:
-    for descent in _descents(case):
-        needs = {} if descent.is_unchanged else _unmet_needs(case.scene, descent.now)
-        known = _unmet_needs(case.base_scene, descent.before) if needs else {}
+    for method, descent in _copies(case):
+        needs = {} if descent.is_unchanged else _unmet_needs(case.scene, descent.now, method)
+        known = _unmet_needs(case.base_scene, descent.before, method) if needs else {}
         for name in sorted(needs.keys() - known.keys()):
             if not _is_set_elsewhere(case.scene, descent.now, name):
                 yield _worded(case, name, needs[name])
 
 
-def _descents(case: Case[Any]) -> Iterator[Descent]:
+def _copies(case: Case[Any]) -> Iterator[tuple[str, Descent]]:
+    """The methods that may pass over upstream's, each with a class that has it."""
     contact = case.contact
-    if isinstance(contact, OverrideContact):
-        if contact.node.name == INIT:
-            yield contact.descents[0]
+    if isinstance(contact, OverrideContact) and contact.node.name == INIT:
+        yield INIT, contact.descents[0]
         return
     for copy in substitutes(case):
-        if copy.theirs.name == INIT and not copy.calls_original:
-            before = _as_subclass(case.base_scene, copy, copy.old.owner)
-            yield Descent(before, _as_subclass(case.scene, copy, copy.theirs.owner))
+        if copy.calls_original or not copy.theirs.owner.path:
+            continue
+        descent = copy.descent or Descent(
+            _as_subclass(case.base_scene, copy, copy.old),
+            _as_subclass(case.scene, copy, copy.theirs),
+        )
+        yield copy.theirs.name, descent
 
 
-def _as_subclass(scene: Scene, copy: Substitute, cls: Target) -> Lineage:
-    """A class with a patched-in constructor works as a subclass with that constructor would."""
+def _as_subclass(scene: Scene, copy: Substitute, method: Target) -> Lineage:
+    """A class with a patched-in method works as a subclass with that method would."""
     layer = PluginLayer(
         Target(copy.scope.file.module, (copy.node.name,)),
-        {INIT: member_of(copy.node)},
-        [scene.hierarchy.layer_at(cls)],
+        {method.name: member_of(copy.node)},
+        [scene.hierarchy.layer_at(method.owner)],
         scope=copy.scope,
         node=copy.scope.file.tree,
-        methods={INIT: copy.node},
+        methods={method.name: copy.node},
     )
     return scene.hierarchy.lineage(layer)
 
 
-def _unmet_needs(scene: Scene, lineage: Lineage) -> dict[str, _Need]:
-    skipped = [layer.target(INIT) for layer in _skipped(scene, lineage)]
+def _unmet_needs(scene: Scene, lineage: Lineage, copied: str) -> dict[str, _Need]:
+    layers = _skipped(scene, lineage) if copied == INIT else lineage.upstream_defining(copied)
+    skipped = [layer.target(copied) for layer in layers]
     if not skipped or not lineage.is_known or lineage.defining("__getattr__"):
         return {}
 
@@ -104,9 +109,15 @@ def _skipped(scene: Scene, lineage: Lineage) -> list[UpstreamLayer]:
     for start in _constructors_called(scene, lineage, own):
         following = [layer for layer in start if layer.may_define(INIT)]
         if following and isinstance(following[0], PluginLayer):
-            return []  # That one is judged in its own right.
+            if INIT in following[0].users(INIT) or any(map(_is_upstreams, following[0].order)):
+                return []  # That one is judged in its own right.
+            continue
         run.update(start)
     return [layer for layer in lineage.upstream_defining(INIT) if layer not in run]
+
+
+def _is_upstreams(layer: Layer) -> bool:
+    return isinstance(layer, UpstreamLayer)
 
 
 def _constructors_called(scene: Scene, lineage: Lineage, own: PluginLayer) -> Iterator[list[Layer]]:
@@ -121,7 +132,9 @@ def _constructors_called(scene: Scene, lineage: Lineage, own: PluginLayer) -> It
         written = next(iter(getattr(node.value, "args", ())), None) if is_super else node.value
         path = dotted(written) if written else []
         cls = scene.hierarchy.named(own.scope, path) if path else own
-        if cls not in lineage.layers:
+        if isinstance(cls, PluginLayer) and not is_super:
+            yield cls.order
+        elif cls not in lineage.layers:
             yield [] if path[-1] in ("Module", "object") else lineage.layers[1:]
         elif is_super:
             yield lineage.layers[lineage.layers.index(cls) + 1 :]
@@ -142,9 +155,9 @@ def _worded(case: Case[Any], name: str, need: _Need) -> Finding:
     place = f"{need.reader.module.replace('.', '/')}.py:{need.line}"
     return case.finding(
         Verdict.MISSING,
-        f"this __init__ skips that of {need.setter.owner.name} and never sets {name}, which the "
-        f"inherited {need.reader.name} reads at {place}",
-        f"Set self.{name} as upstream does, or call its __init__.",
+        f"this {need.setter.name} skips that of {need.setter.owner.name} and never sets {name}, "
+        f"which the inherited {need.reader.name} reads at {place}",
+        f"Set self.{name} as upstream does, or call its {need.setter.name}.",
         target=attribute.dotted,
         through=ContactKind.COPY,
         change=case.change(attribute, f"is now read by {need.reader.name}"),

@@ -129,4 +129,27 @@ CASES = [
         "body",
         "Base.__init__",
     ),
+    subclass(
+        "it calls a mixin's constructor only",
+        OLD,
+        NEW,
+        "class Mixin:\n    def __init__(self): ...\n"
+        + HERE.replace("(Base)", "(Base, Mixin)")
+        + "        Mixin.__init__(self)",
+        "missing",
+    ),
+    subclass(
+        "another method is copied",
+        base(more="def load(self): ..."),
+        base("", "return self.limit", "def load(self): self.limit = 2"),
+        "class Mine(Base):\n    def load(self): ...  # here",
+        "missing",
+        detail="this load skips that of Base and never sets limit",
+    ),
+    subclass(
+        "the constructor sets it too",
+        base(more="def load(self): ..."),
+        base("self.limit = 0", "return self.limit", "def load(self): self.limit = 2"),
+        "class Mine(Base):\n    def load(self): ...",
+    ),
 ]

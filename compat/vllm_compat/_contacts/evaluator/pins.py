@@ -1,0 +1,33 @@
+"""A test of the release that only raises is a pin. Unlike a guard, it makes nothing safe."""
+
+from __future__ import annotations
+
+import ast
+
+from vllm_compat._contacts.evaluator.frame import Frame
+from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, exact
+from vllm_compat._contacts.files import Place
+
+
+def note(frame: Frame, test: ast.expr, raises: int, passes: int) -> None:
+    """Record the worlds in which the code is sure to raise, unless some caller catches that."""
+    refused = frame.worlds & raises & ~passes
+    if not refused or not passes & ELSEWHERE:
+        return
+    place, trace = Place(frame.file.path, test.lineno), frame.program.trace
+    if frame.handlers:
+        trace.caught_pins.add(place)
+    else:
+        trace.pins[place, frame.unit] |= frame.program.worlds.marked(refused, frame.undecided)
+
+
+def lifted(frame: Frame, raises: int, passes: int) -> int:
+    """`passes`, as it will be once the maintainer has let the other versions through."""
+    if frame.handlers or not frame.worlds & passes & exact(0):
+        return passes
+    by_version = raises & frame.program.worlds.exact >> 1 & ~passes
+    return passes | by_version | by_version << 1
+
+
+def ends_in_raise(body: list[ast.stmt]) -> bool:
+    return bool(body) and isinstance(body[-1], ast.Raise)

@@ -1,0 +1,63 @@
+"""A function that the plugin calls now calls a hook, which its subclass leaves as a stub."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from vllm_compat._contacts.contact import CallContact
+from vllm_compat._contacts.lineage import Lineage, UpstreamLayer
+from vllm_compat._contacts.scene import Scene
+from vllm_compat._contacts.subclasses import SubclassContact
+from vllm_compat._declare.target import Target
+from vllm_compat._rules._case import Case, rule
+from vllm_compat._rules._finding import Finding, Verdict
+from vllm_compat._upstream.call_texts import calls_named
+from vllm_compat._upstream.callers import UpstreamCall, calls_within
+from vllm_compat._upstream.symbols import symbol
+
+
+@rule(SubclassContact)
+def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
+    before, now = case.contact.descent
+    if len(case.scene.hierarchy.heirs(now.cls)) > 1:
+        return  # Its own subclasses are judged in its place.
+    known = _stubs(before)
+    for name, stub in _stubs(now).items():
+        if name not in known and (call := _call_for_plugin(case.scene, stub)):
+            yield case.finding(
+                Verdict.MISSING,
+                f"{now.cls.home.name} lacks {name}, whose default raises NotImplementedError; the "
+                f"plugin calls {call.caller.name}, which calls it at {call.place}",
+                f"Implement {name}.",
+                target=stub.dotted,
+                change=case.change(stub, "must now be implemented"),
+            )
+
+
+def _stubs(lineage: Lineage) -> dict[str, Target]:
+    """The inherited methods that only raise. The rule `abstract` has those that are so marked."""
+    found = {}
+    for at, layer in enumerate(lineage.layers):
+        for name, member in layer.members.items() if isinstance(layer, UpstreamLayer) else ():
+            if not member.is_stub or member.is_abstract:
+                continue
+            if not any(nearer.may_define(name) for nearer in lineage.layers[:at]):
+                found[name] = layer.target(name)
+    return found
+
+
+def _call_for_plugin(scene: Scene, stub: Target) -> UpstreamCall | None:
+    """Most stubs serve some optional feature. This asks for a sign that the plugin gets there."""
+    modules = sorted({text.module for text in calls_named(scene.release, stub.name, True)})
+    for call in calls_within(scene.release, stub, tuple(modules)):
+        if call.is_certain and _is_called(scene, call.caller):
+            return call
+    return None
+
+
+def _is_called(scene: Scene, function: Target) -> bool:
+    for contact in scene.contacts:
+        is_named = isinstance(contact, CallContact) and contact.target.path[-1:] == function.path
+        if is_named and function in symbol(scene.release, contact.target).homes:
+            return not scene.patches_out(function)
+    return False
