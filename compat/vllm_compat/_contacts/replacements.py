@@ -70,10 +70,9 @@ class ReplacementReader:
         return tuple(found)
 
     def _members(self, atom: Atom) -> tuple[dict[str, Value], bool]:
-        if isinstance(atom, Instance) and atom.cls is None:
-            return atom.members, bool(atom.members)
+        names = self._program.names_of(atom)
         scope = self._program.scope_of(atom.module) if isinstance(atom, ModuleValue) else None
-        return (scope.names, not scope.stars) if scope else ({}, False)
+        return names, bool(names) and not (scope and scope.stars)
 
     def _of_upstream(self, name: Ref, release: Release) -> Replacement | None:
         if name == self._original:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import Idiom
+from vllm_compat._contacts.evaluator.program import Program
 from vllm_compat._contacts.evaluator.trace import Trace, Write
 from vllm_compat._contacts.evaluator.values import (
     ClassValue,
@@ -84,8 +85,9 @@ def find_sites(
     return sorted(found, key=lambda site: site.place)
 
 
-def supplied_names(sites: list[TracedSite], trace: Trace, worlds: Worlds, index: int) -> set[str]:
+def supplied_names(sites: list[TracedSite], program: Program, index: int) -> set[str]:
     """The names and modules that the plugin puts into vLLM, and can then use."""
+    trace, worlds = program.trace, program.worlds
     release, names = worlds.releases[index], set[str]()
     base = worlds.releases[0]
     for write in trace.writes:  # Saved originals and flags are no sites, and are read back too.
@@ -101,6 +103,10 @@ def supplied_names(sites: list[TracedSite], trace: Trace, worlds: Worlds, index:
             module = worlds.written(release, name).module
             if symbol(release, Target(module, ("__getattr__",))).is_defined:
                 names.update(f"{module}.{key}" for key in site.keys)
+        elif site.idiom is Idiom.MODULE_SWAP and release.has_module(name):
+            # Whatever else the stand-in has, it has taken from the module that it replaces.
+            own = {each for atom in atoms_of(site.value) for each in program.names_of(atom)}
+            names.update([f"{name}.{each}" for each in own] or [name])
         elif site.is_shim or site.idiom is Idiom.MODULE_SWAP:
             names.add(name)
     return names

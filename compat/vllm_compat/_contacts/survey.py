@@ -61,9 +61,7 @@ class Survey:
     def supplies(self, release: Release, dotted: str) -> bool:
         """Whether the plugin itself puts this name, or what holds it, into vLLM."""
         if release not in self._supplied:
-            self._supplied[release] = supplied_names(
-                self.sites, self.trace, self.worlds, self.index(release)
-            )
+            self._supplied[release] = supplied_names(self.sites, self.program, self.index(release))
         names = self._supplied[release]
         return any(dotted.rsplit(".", cut)[0] in names for cut in range(dotted.count(".")))
 

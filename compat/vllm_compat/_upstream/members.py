@@ -25,6 +25,7 @@ _KINDS: dict[str, MemberKind] = {
     "cached_property": "property",
     "setter": "property",
 }
+_CLASS = re.compile(rb"\nclass (\w+)")
 _OWN = re.compile(
     r"""(?:\bself\.|\bcls\.|super\(\)\.|self\)\.|(?:attr\(\s*self,|_buffer\()\s*["'])(\w+)"""
 )
@@ -105,6 +106,20 @@ def class_body(release: Release, cls: Target) -> ClassBody | None:
         members[name] = member_of(node, text)
     bases = tuple(base.target for base in release.code.classes.bases(found))
     return ClassBody(found.target, bases, members, metaclass_of(found.node))
+
+
+@fact
+def sole_classes(release: Release) -> tuple[Target, ...]:
+    """The top-level classes whose name says which is meant: no other has it, or it is a config."""
+    found = defaultdict(list)
+    for module, data in release.code.files("vllm").items():
+        for name in _CLASS.findall(b"\n" + data):
+            found[name].append(Target(module, (name.decode(),)))
+    sole = []
+    for namesakes in found.values():
+        meant = [cls for cls in namesakes if cls.module.startswith("vllm.config")] or namesakes
+        sole += meant if len(meant) == 1 else []
+    return tuple(sole)
 
 
 def metaclass_of(cls: ast.ClassDef) -> str:

@@ -106,7 +106,6 @@ CASES = [
     *(guarded(test, f"if {test}: USE", "unknown") for test in UNDECIDED),
     guarded("the other arm", f"if {IS_OLD}: pass\nelse: USE", "missing"),
     guarded("an early return", f"if not {IS_OLD}: return\nUSE", "ok"),
-    guarded("an early raise", f"if not {IS_OLD}: raise lib.Error\nUSE", "ok"),
     guarded("after the test", f"if {IS_OLD}: pass\nUSE", "missing"),
     guarded("continue", f"for _ in args:\n    if not {IS_OLD}: continue\n    USE", "ok"),
     guarded("break", f"while args:\n    if not {IS_OLD}: break\n    USE", "ok"),

@@ -74,4 +74,12 @@ CASES = [
         top=f"def require():\n    if {OTHER}:\n        raise RuntimeError",
         verdict="ok",
     ),
+    Upgrade(
+        "a module asks for what another of the plugin's has added",
+        G,
+        "",
+        "import vllm.m\nif not hasattr(vllm.m, 'added'):\n    raise RuntimeError\n"
+        f"{GONE}  # here\ndef new(*args, **kwargs): ...",
+        "missing",
+    ),
 ]

@@ -374,4 +374,19 @@ CASES = [
         using("print(c.size)  # here"),
         "missing",
     ),
+    Upgrade(
+        "a parameter is named after a class that the plugin never imports",
+        {"m": BARE, "dp": "class DPMetadata:\n size: int"},
+        {"m": BARE, "dp": "class DPMetadata: ..."},
+        "def new(dp_metadata=None, *args, **kwargs):\n    return dp_metadata.size  # here",
+        "missing",
+    ),
+    Upgrade(
+        "the plugin has a class of that name",
+        {"m": BARE, "dp": "class DPMetadata:\n size: int"},
+        {"m": BARE, "dp": "class DPMetadata: ..."},
+        "class DPMetadata: ...\ndef new(dp_metadata=None, *args, **kwargs):\n"
+        "    return dp_metadata.size, DPMetadata",
+        "ok",
+    ),
 ]

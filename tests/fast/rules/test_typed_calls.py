@@ -339,4 +339,14 @@ CASES = [
         using("C()  # here"),
         "signature",
     ),
+    Upgrade(
+        "a patch takes out the keyword that upstream has lost",
+        WIDER.replace("b)", "b=0)"),
+        NARROW,
+        "from vllm.m import C\nkept = C.run\ndef again(c: C):\n    c.run(1, b=2)\n"
+        "def new(self, *args, **kwargs):\n    again(self)\n    kwargs.pop('b', 0)\n"
+        "    return kept(self, *args, **kwargs)",
+        "body",
+        target="vllm.m:C.run",
+    ),
 ]

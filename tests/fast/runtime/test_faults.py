@@ -1,6 +1,7 @@
 """Whatever happens, each symbol is pristine or fully patched, and status() tells the truth."""
 
 import contextlib
+import gc
 import importlib
 import sys
 import tempfile
@@ -63,6 +64,15 @@ def assert_truthful():
             assert patch_id not in user.f() + user.g() + user.C().m()
 
 
+@pytest.fixture
+def small_heap():
+    """Each patch asks the collector who holds the old object, and earlier tests leave millions."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.mark.usefixtures("small_heap")
 @settings(max_examples=150)
 @given(st.lists(STEP, min_size=4, max_size=14), st.sampled_from(["raise", "warn"]))
 def test_random_sequences(steps, on_error):

@@ -331,3 +331,15 @@ def test_a_swapped_class_must_take_a_call_through_a_variable_named_after_it():
 def test_a_copy_of_a_patched_name_installs_the_replacement_too():
     found = report(PRELUDE + "ops.widened = lambda x: 1\nengine.widened = ops.widened")
     assert [site["verdicts"]["new"] for site in found.sites] == ["signature", "signature"]
+
+
+def test_a_module_that_stands_in_supplies_only_its_own_names():
+    code = """
+        import sys, types, vllm.ops
+        copy = types.SimpleNamespace(**vllm.ops.__dict__)
+        copy.relocated = print
+        sys.modules["vllm.ops"] = copy
+        from vllm.ops import relocated
+        from vllm.ops import dropped
+    """
+    assert [f["line"] for f in report(code).findings if f["kind"] == "crash"] == [7]

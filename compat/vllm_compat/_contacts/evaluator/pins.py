@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from vllm_compat._contacts.evaluator.frame import Frame
-from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, exact
+from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, by_version, exact
 from vllm_compat._contacts.files import Place
 
 
@@ -23,10 +23,14 @@ def note(frame: Frame, test: ast.expr, raises: int, passes: int) -> None:
 
 def lifted(frame: Frame, raises: int, passes: int) -> int:
     """`passes`, as it will be once the maintainer has let the other versions through."""
-    if frame.handlers or not frame.worlds & passes & exact(0):
+    if frame.handlers or not frame.worlds & exact(0):
         return passes
-    by_version = raises & frame.program.worlds.exact >> 1 & ~passes
-    return passes | by_version | by_version << 1
+    if not passes & exact(0):
+        # The module does load on the base, so it must have been given what it looks for.
+        is_misjudged = passes & by_version(0) and isinstance(frame.own_unit, ast.Module)
+        return passes | frame.program.worlds.exact if is_misjudged else passes
+    refused = raises & frame.program.worlds.exact >> 1 & ~passes
+    return passes | refused | refused << 1
 
 
 def ends_in_raise(body: list[ast.stmt]) -> bool:

@@ -24,11 +24,13 @@ from vllm_compat._contacts.evaluator.trace import OUTSIDE, Trace, TracedImport
 from vllm_compat._contacts.evaluator.values import (
     UNDECIDED,
     UNKNOWN,
+    Atom,
     ClassValue,
     Const,
     FunctionNode,
     FunctionValue,
     Instance,
+    ModuleValue,
     Value,
     atoms_of,
     const,
@@ -143,6 +145,13 @@ class Program:
     def scope_of(self, module: str) -> Frame | None:
         file = self._files.get(module)
         return self._scope(file) if file else None
+
+    def names_of(self, module: Atom) -> dict[str, Value]:
+        """What a module of the plugin's holds, or a bare object that stands in for one."""
+        if isinstance(module, Instance) and module.cls is None:
+            return module.members
+        scope = self.scope_of(module.module) if isinstance(module, ModuleValue) else None
+        return scope.names if scope else {}
 
     def frame_outside(self) -> Frame:
         """For code that enters the plugin from outside it."""

@@ -81,7 +81,7 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
         return
     for use in _uses(survey, release, base):
         difference, node = use.difference, use.path[-1]
-        if not isinstance(node, ast.expr):
+        if not isinstance(node, ast.expr) or survey.supplies(release, difference.symbol.dotted):
             continue
         reach = survey.reach_of(use.file, node, release)
         error = _RAISES.get(difference.how)

@@ -16,9 +16,10 @@ from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.typed.outline import VLLM, statements
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
+from vllm_compat._upstream.members import sole_classes
+from vllm_compat._upstream.release import Release
 
 _HELD = re.compile(r"\b(\w+_\w+)(?=\.([A-Za-z_]\w*))")
-_CONFIG = re.compile(r"\b[A-Z]\w+Config\b")
 
 
 class Hint(NamedTuple):
@@ -39,17 +40,18 @@ class Guess(NamedTuple):
     cls: Target
 
 
-def known_classes(files: Sequence[PluginFile], config_source: str) -> dict[str, Target]:
-    """vLLM's config classes and all that the plugin imports, by their names in lower case."""
-    classes = {}
-    for file in files:
-        for node in statements(file.tree, nested=False):
-            if isinstance(node, ast.ImportFrom) and _is_from_vllm(node):
-                for alias in node.names:
-                    if alias.name[0].isupper():
-                        classes[alias.name.lower()] = Target(node.module or "", (alias.name,))
-    for name in _CONFIG.findall(config_source):
-        classes[name.lower()] = Target("vllm.config", (name,))
+def known_classes(files: Sequence[PluginFile], base: Release) -> dict[str, Target]:
+    """vLLM's classes by their names in lower case. What the plugin imports or defines decides."""
+    classes = {cls.name.lower(): cls for cls in sole_classes(base)}
+    nodes = [node for file in files for node in statements(file.tree, nested=False)]
+    for node in nodes:
+        if isinstance(node, ast.ClassDef):
+            classes.pop(node.name.lower(), None)
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and _is_from_vllm(node):
+            for alias in node.names:
+                if alias.name[0].isupper():
+                    classes[alias.name.lower()] = Target(node.module or "", (alias.name,))
     return classes
 
 

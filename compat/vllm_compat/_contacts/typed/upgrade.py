@@ -20,7 +20,6 @@ from vllm_compat._contacts.typed.outline import VLLM, FileOutline, digest, sprea
 from vllm_compat._contacts.typed.sides import Pair, Side
 from vllm_compat._contacts.typed.workspace import open_workspace
 from vllm_compat._declare.target import Target
-from vllm_compat._resolve.modules import find_in
 from vllm_compat._upstream.answers import Answers, source_digest
 from vllm_compat._upstream.release import Release
 
@@ -46,7 +45,7 @@ def compare_plugin(
     files: Sequence[PluginFile], methods: Mapping[Place, Target], base: Release, release: Release
 ) -> Comparison:
     """`methods` has the class that a function is patched onto, by the place of its ``def``."""
-    classes = known_classes(files, _config_source(base))
+    classes = known_classes(files, base)
     hints = {file.path: hints_for(file, classes, methods) for file in files}
     guesses = {file.path: guesses_for(file, classes) for file in files}
     digests = {
@@ -79,12 +78,6 @@ def _outline(file: PluginFile, hints: list[Hint], guesses: list[Guess]) -> FileO
 
 def _root(release: Release) -> Path:
     return (release.vllm or release.source).root
-
-
-def _config_source(release: Release) -> str:
-    package = find_in([_root(release)], VLLM)
-    config = package and package.child("config")
-    return config.text if config else ""
 
 
 def _memory(files: Sequence[PluginFile], base: Release, release: Release) -> Answers:
