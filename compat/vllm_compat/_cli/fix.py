@@ -113,6 +113,7 @@ def _as_text(outcome: Settlement, verb: str) -> str:
             lines += [f"        {line}" for line in diff]
         shown_once |= {finding.change} - {None}
     files, count = len(outcome.scanned.plugin.changes), len(outcome.left) + len(outcome.notes)
+    count = count or len(outcome.dropped)
     rest = f"{count} left to do by hand." if count else "Nothing is left to do by hand."
     lines += ["", f"{verb} {files} file{'s' * (files != 1)}. {rest}"]
     return "\n".join(plain(line).replace("\n", "\\n") for line in lines).lstrip("\n")

@@ -12,7 +12,7 @@ from vllm_compat._contacts.evaluator.values import Ref, atoms_of
 from vllm_compat._contacts.files import PluginFile
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._fix.text import Document
-from vllm_compat._resolve.scopes import DefNode, dotted
+from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 
 ImportNode = ast.Import | ast.ImportFrom
 
@@ -34,6 +34,24 @@ def imports_in(holder: ast.AST, *, eager: bool = False) -> Iterator[ImportNode]:
 
 def bound_by(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
+
+
+def binds(node: ast.stmt, name: str) -> bool:
+    if isinstance(node, ImportNode):
+        return name in map(bound_by, node.names)
+    if isinstance(node, ast.Global):
+        return name in node.names
+    if isinstance(node, DefNode | ast.ClassDef):
+        return node.name == name
+    for child in ast.iter_child_nodes(node):
+        for inner in ast.walk(child) if isinstance(child, ast.expr | ast.withitem) else ():
+            if (
+                isinstance(inner, ast.Name)
+                and inner.id == name
+                and not isinstance(inner.ctx, ast.Load)
+            ):
+                return True
+    return False
 
 
 def imported_names(survey: Survey, file: PluginFile, node: ImportNode) -> dict[ast.alias, str]:
@@ -63,6 +81,12 @@ def functions_around(document: Document, node: ast.AST) -> list[DefNode]:
             found.append(holder)
         node = holder
     return found
+
+
+def needs_no_object(document: Document, function: DefNode) -> bool:
+    """Whether it is the module's own, or a static or class method of one of its classes."""
+    is_of_class = {"staticmethod", "classmethod"} & set(map(last_name, function.decorator_list))
+    return (document.parents[function] if is_of_class else function) in document.file.tree.body
 
 
 def free_name(document: Document, wanted: str) -> str:

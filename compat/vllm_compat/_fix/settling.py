@@ -82,11 +82,23 @@ def settle(start: Scanned, propose: Proposer) -> Settlement:
                 mends = [mend for mend in mends if mend.place.file not in closed]
             blamed = _blamed(start, current, made)
         except Unusable as error:
-            blamed = {mend: str(error) for mend in made if mend.place.file == error.path}
+            own = [mend for mend in mends if mend.place.file == error.path]
+            blamed = dict.fromkeys(_unusable(current.plugin, own) or own, str(error))
         if not blamed:
             return Settlement(current, made, dropped)
         closed |= {mend.place.file for mend in blamed if mend not in first}
         dropped |= blamed
+
+
+def _unusable(plugin: EditedPlugin, mends: list[Mend]) -> list[Mend]:
+    """Those that cannot be made even alone."""
+    found = []
+    for mend in mends:
+        try:
+            plugin.with_mends([mend])
+        except Unusable:
+            found.append(mend)
+    return found
 
 
 def _key(mend: Mend) -> tuple[str, str]:

@@ -116,12 +116,18 @@ class Document:
     def statement_of(self, node: ast.AST) -> ast.stmt:
         return next(n for n in (node, *self.holders(node)) if isinstance(n, ast.stmt))
 
+    def statement_at(self, line: int) -> ast.stmt:
+        """The innermost that holds this line. A decorator belongs to its definition."""
+        nodes = (node for node in self.parents if isinstance(node, ast.stmt))
+        return [node for node in nodes if first_line(node) <= line <= (node.end_lineno or 0)][-1]
+
     @cached_property
     def _lexemes(self) -> list[Lexeme]:
         found, at = [], 0
         for token in src_to_tokens(self.text):
-            found.append(Lexeme(at, token.name, token.src))
-            at += len(token.src)
+            if token.src:  # A dedent has no text, and would share its place with the next token.
+                found.append(Lexeme(at, token.name, token.src))
+                at += len(token.src)
         return found
 
     def lexemes(self, start: int, end: int) -> list[Lexeme]:

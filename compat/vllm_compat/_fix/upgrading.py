@@ -9,13 +9,13 @@ from vllm_compat._audit.result import Audit
 from vllm_compat._audit.scan import Scan
 from vllm_compat._fix import branching
 from vllm_compat._fix.draft import EditedPlugin, Mend
-from vllm_compat._fix.fixers import arguments, attributes, imports, parameters, strings
+from vllm_compat._fix.fixers import arguments, attributes, imports, overrides, parameters, strings
 from vllm_compat._fix.job import Job, is_new_break
 from vllm_compat._fix.settling import Scanned, Settlement, settle
 from vllm_compat._upstream.release import Release
 
 #: Where edits overlap, the earlier fixer's are made first, and the rest in the next round.
-FIXERS = (imports, parameters, attributes, strings, arguments)
+FIXERS = (imports, parameters, overrides, attributes, strings, arguments)
 
 
 def proposals(job: Job) -> Iterator[Mend]:

@@ -124,6 +124,26 @@ MENDED = {
         "from vllm import m\nprint(m.f(m.g(2), size=2))",
         "5",
     ),
+    "an argument that lost its place": (
+        (CALLED.format("b=0", "b", ""), CALLED.format("c=0, b=0", "b", "")),
+        "from vllm.m import f\nprint(f(1, (2)))",
+        "3",
+    ),
+    "an override of a renamed method": (
+        tuple(
+            f"class A:\n    def {n}(self, a):\n        return abs(a) * 4\n"
+            f"    def go(self):\n        return self.{n}(1)"
+            for n in ("step", "stride")
+        ),
+        "from vllm.m import A\nclass B(A):\n    def step(self, a):\n"
+        "        return -super().step(a)\nprint(B().go())",
+        "-4",
+    ),
+    "a name in a decorator": (
+        RENAMED,
+        "import functools\nfrom vllm import m\n@functools.wraps(m.f)\ndef g(): ...\nprint(1)",
+        "1",
+    ),
     "an override": (BY_KEYWORD, CHILD.format("return super().step(a)"), ("[1]", "[1, 2]")),
     "an override, by position": (
         BY_POSITION,
@@ -233,11 +253,48 @@ def test_scan_marks_what_fix_mends(toy):
     assert marks == {"vllm.m.f": True, "vllm.m.lost": False}
     assert [each["target"] for each in toy.fix().left] == ["vllm.m.lost"]
     assert toy.main.read_text() == dedent("""
+        from vllm.m import lost
         try:
             from vllm.n import f
         except ImportError:
             from vllm.m import f
-        from vllm.m import lost
+    """)
+
+
+def test_only_what_moved_is_branched_and_comments_follow_it(toy):
+    g = "def g(text):\n    return text.upper()\n"
+    toy.releases(
+        f"def f{BODY}{g}def stays(): ...", {"m": "def stays(): ...", "far": f"def f{BODY}{g}"}
+    )
+    toy.plugin("""
+        if __name__:
+            pass
+        from vllm.m import (f,
+                            g)
+        from vllm.m import (  # noqa
+            f as h,  # Why.
+            stays,
+        )
+    """)
+    assert toy.fix().code == 0
+    assert toy.main.read_text().partition("pass\n")[2] == dedent("""
+        try:
+            from vllm.far import (f,
+                                  g)
+        except ImportError:
+            from vllm.m import (f,
+                                g)
+        from vllm.m import (  # noqa
+            stays,
+        )
+        try:
+            from vllm.far import (  # noqa
+                f as h,  # Why.
+            )
+        except ImportError:
+            from vllm.m import (  # noqa
+                f as h,  # Why.
+            )
     """)
 
 

@@ -122,6 +122,45 @@ def test_a_condition_on_the_import_becomes_a_gate(toy):
     assert "when=~gate_os_getenv_chip," in emitted(toy)
 
 
+def test_no_condition_is_lost(toy):
+    toy.releases(UPSTREAM, UPSTREAM)
+    toy.plugin("""
+        import os
+        from vllm import m
+        ENTRIES = []
+        def register(name, condition=None):
+            def decorate(new):
+                ENTRIES.append((name, new, condition))
+                return new
+            return decorate
+        @register("gated", condition=lambda: os.getenv("FAST"))
+        def gated(x): ...
+        for name, new, condition in ENTRIES:
+            if condition and not condition():
+                continue
+            setattr(m, name, new)
+
+        def install():
+            m.plain = gated
+        def configure(config):
+            if config.is_wanted:
+                install()
+        if os.getenv("ENABLE_PATCH"):
+            m.closed = gated
+        if __name__ == "__main__":
+            m.brief = gated
+    """)
+    pack = emitted(toy)
+    assert re.findall(r" when=(\w+)", pack) == [
+        "gate_os_getenv_fast",
+        "gate_os_getenv_enable_patch",
+    ]
+    assert re.findall(r"m.(\w+), as (no gate|it runs only)", pack) == [
+        ("plain", "no gate"),
+        ("brief", "it runs only"),
+    ]
+
+
 def test_a_text_edit_becomes_an_edit(toy):
     toy.releases(UPSTREAM, UPSTREAM)
     toy.plugin("""

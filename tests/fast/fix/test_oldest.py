@@ -51,6 +51,8 @@ KEPT = {
     "another library": "try:\n    import triton\nexcept ImportError:\n    triton = None\n",
     "any error": "try:\n    from vllm.m import new\nexcept Exception:\n    new = None\n",
     "vLLM as a whole": "try:\n    import vllm\nexcept ImportError:\n    pass\n",
+    "a library's feature": "if not hasattr(m.tl, 'gather'):\n    a()\n",
+    "both sides gone": "try:\n    import vllm.a\nexcept ImportError:\n    import vllm.b\n",
     "needs a library": "try:\n    from vllm.fast import f\nexcept ImportError:\n    f = None\n",
 }
 PACK = """
@@ -84,6 +86,9 @@ def spelled(code):
 @pytest.fixture(autouse=True)
 def releases(toy):
     new = {"m": "def new(): ...\ndef other(): ...", "fast": "import flash_attn\ndef f(): ..."}
+    new["m"] += (
+        "\nclass Stub: gather = 0\ntry:\n    import tl\nexcept ImportError:\n    tl = Stub()"
+    )
     toy.releases("def old(): ...", new)
 
 

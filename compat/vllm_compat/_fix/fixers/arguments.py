@@ -1,4 +1,4 @@
-"""A call with a keyword that was renamed, or an argument that was dropped, as upstream's were."""
+"""A call whose arguments were renamed or dropped, as upstream's were, or have changed places."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def propose(job: Job) -> Iterator[Rewording]:
         if len(old) != 1 or len(new) != 1:
             continue
         lost = old[0].signature.parameters.keys() - new[0].signature.parameters.keys()
-        for call in _calls(document, finding) if lost else ():
+        for call in _calls(document, finding):
             implicit = CallShape(_implicit(job, target, call, old[0].implicit))
             before, after = (applied(each[0].signature, implicit) for each in (old, new))
             if refusal(before, CallShape.of(call)):
@@ -44,10 +44,9 @@ def _calls(document: Document, finding: Finding) -> list[ast.Call]:
     """The call that starts on the finding's line. Of several, those by the callee's own name."""
     line = finding.place.line
     found = []
-    for statement in document.file.statements_at(line)[-1:]:
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Call) and line in (node.lineno, node.func.end_lineno):
-                found.append(node)
+    for node in ast.walk(document.statement_at(line)):
+        if isinstance(node, ast.Call) and line in (node.lineno, node.func.end_lineno):
+            found.append(node)
     own = finding.target.split(".")[-2:]
     named = [call for call in found if last_name(call.func) in own]
     return named or (found if len(found) == 1 else [])
@@ -78,9 +77,10 @@ def _reworded(
     after: Signature,
     fates: dict[str, ParameterFate | None],
 ) -> Rewording | None:
-    if any(isinstance(argument, ast.Starred) for argument in call.args):
+    is_starred = any(isinstance(argument, ast.Starred) for argument in call.args)
+    if is_starred or len(call.args) > len(positional_names(before)):
         return None
-    edits, dropped, said, positionals, keywords = [], [], [], [], []
+    edits, dropped, said, positionals, keywords = [], [], [], list[str](), []
     for name, argument in _passed(call, before).items():
         fate = fates.get(name) if name not in after.parameters else ParameterFate(name)
         if fate is None or (fate.now is None and _may_act(argument)):
@@ -94,10 +94,15 @@ def _reworded(
                 start = document.start(argument)
                 edits.append(TextEdit(start, start + len(name), fate.now))
                 said.append(f"passes `{name}` as `{fate.now}`")
-        else:
+        elif not keywords and positional_names(after)[len(positionals) :][:1] == [fate.now]:
             positionals.append(fate.now)
+        else:
+            keywords.append(fate.now)
+            start = _start_of(document, call, argument)
+            edits.append(TextEdit(start, start, f"{fate.now}="))
+            said.append(f"passes `{fate.now}` by name")
     shape = CallShape(len(positionals), tuple(keywords), CallShape.of(call).is_open)
-    if refusal(after, shape) or positional_names(after)[: len(positionals)] != positionals:
+    if refusal(after, shape):
         return None
     every = [*call.args, *call.keywords]
     if len(dropped) == len(every):
@@ -105,7 +110,21 @@ def _reworded(
         edits.append(TextEdit(opening.end, document.end(call) - 1))
     elif dropped:
         edits += document.without_items(every, dropped)
-    return Rewording(document, call, edits, " and ".join(said)) if said else None
+    suits_base = not fates and not refusal(before, shape)
+    what = " and ".join(said)
+    return Rewording(document, call, edits, what, suits_base=suits_base) if said else None
+
+
+def _start_of(document: Document, call: ast.Call, argument: ast.expr) -> int:
+    """Before any brackets that are around the argument."""
+    start, is_next = document.start(argument), False
+    for lexeme, depth in document.nested(document.end(call.func)):
+        if is_next:
+            start = lexeme.start
+        if lexeme.start >= document.start(argument):
+            break
+        is_next = depth == 1 and lexeme.text in ("(", ",")
+    return start
 
 
 def _may_act(argument: ast.AST) -> bool:

@@ -20,13 +20,13 @@ def propose(job: Job) -> Iterator[Rewording]:
         if isinstance(finding.contact, Site) and finding.contact.idiom.is_declared:
             continue
         document = job.document(finding)
-        holders = document.file.statements_at(finding.place.line)
-        if not holders or not move.old.path or _went_with_its_module(job, move):
+        statement = document.statement_at(finding.place.line)
+        if not move.old.path or _went_with_its_module(job, move):
             continue
-        found = list(_rewordings(job, document, _own_nodes(holders[-1], finding), move))
+        found = list(_rewordings(job, document, _own_nodes(statement, finding), move))
         if found and finding.contact and finding.contact.reach is Reach.SKIPPED:
             # A feature test skips it, so that has to ask for the new name as well.
-            tests = [holder.test for holder in holders[:-1] if isinstance(holder, ast.If)]
+            tests = [each.test for each in document.holders(statement) if isinstance(each, ast.If)]
             nodes = [node for test in tests for node in ast.walk(test)]
             guards = list(_rewordings(job, document, nodes, move))
             found = [*found, *guards] if guards else []
@@ -45,8 +45,9 @@ def _own_nodes(statement: ast.AST, finding: Finding) -> list[ast.AST]:
     """Of a compound statement, only the head. Of a table, only the row that was reported."""
     found: list[ast.AST] = []
     for child in ast.iter_child_nodes(statement):
-        if not isinstance(child, ast.stmt | ast.ExceptHandler):
-            found += ast.walk(child)
+        head = child.type if isinstance(child, ast.ExceptHandler) else child
+        if head and not isinstance(head, ast.stmt):
+            found += ast.walk(head)
     if isinstance(getattr(statement, "value", None), ast.List | ast.Tuple | ast.Dict | ast.Set):
         return [node for node in found if getattr(node, "lineno", 0) == finding.place.line]
     return found

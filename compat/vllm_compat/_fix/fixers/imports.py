@@ -15,17 +15,18 @@ from vllm_compat._fix.job import Job, Move
 from vllm_compat._fix.text import Document, TextEdit
 from vllm_compat._resolve.scopes import dotted
 from vllm_compat._rules._finding import Finding, Verdict
-from vllm_compat._upstream.symbols import symbol
 
 _LINE_LENGTH = 88
 _Moves = dict[ast.alias, Move]
+#: For each name, the module that it is imported from, and what stands after ``import``.
+_Spellings = dict[ast.alias, tuple[str, str]]
 
 
 def propose(job: Job) -> Iterator[Mend]:
     moves: dict[tuple[Document, names.ImportNode], _Moves] = defaultdict(dict)
     for finding, move in job.moves(ContactKind.IMPORT):
         document = job.document(finding)
-        node = document.file.statements_at(finding.place.line)[-1]
+        node = document.statement_at(finding.place.line)
         if not isinstance(node, names.ImportNode) or not document.stands_alone(node):
             continue
         for alias, full in names.imported_names(job.survey, document.file, node).items():
@@ -59,72 +60,108 @@ def _mended(job: Job, document: Document, node: ast.stmt, moves: _Moves) -> Iter
 def _of_from_import(
     job: Job, document: Document, node: ast.ImportFrom, moves: _Moves
 ) -> list[TextEdit]:
-    by_module = defaultdict(list)
+    """The names that moved leave the statement, and only those that need a branch get one."""
+    is_live = job.runs_on_base(document, node)
+    branched = {alias: move for alias, move in moves.items() if is_live and not move.suits_base}
+    plain = {alias: move for alias, move in moves.items() if alias not in branched}
+    outer = document.indent(node.lineno)
+    inner, start, end = (
+        outer + document.step,
+        document.start(node),
+        branching.line_end(document, node),
+    )
+    is_whole = len(moves) == len(node.names)
+    lines, edits = _statements(document, node, _renamed(plain), outer), list[TextEdit]()
+    old = _statements(
+        document, node, {alias: _as_written(node, alias) for alias in branched}, inner
+    )
+    new = _statements(document, node, _renamed(branched), inner)
+    if is_whole and len(lines) + len(new) == 1:
+        in_place = _in_place(document, node, moves)
+        if plain:
+            return in_place
+        new = [_as_arm(document, node, in_place)]
+    if is_whole and not plain:
+        old = [_as_arm(document, node, [])]
+    elif is_whole:
+        lines[:0] = _remarks_between(document, node)
+    if branched:
+        arms = (f"\n{inner}".join(arm) for arm in (old, new))
+        branch, *edits = _branched(job, document, node, *arms)
+        lines.append(branch.new)
+    text = f"\n{outer}".join(lines)
+    if is_whole:
+        return [TextEdit(start, end, text), *edits]
+    edits += document.without_items(node.names, list(moves))
+    return [*edits, TextEdit(end, end, f"\n{outer}{text}")]
+
+
+def _as_written(node: ast.ImportFrom, alias: ast.alias) -> tuple[str, str]:
+    return node.module or "", ast.unparse(alias)
+
+
+def _renamed(moves: _Moves) -> _Spellings:
+    found = {}
     for alias, move in moves.items():
-        if alias.name == "*":
-            by_module[move.new.module].append("*")
-            continue
-        module, _, name = move.new.dotted.rpartition(".")
+        full = f"{move.new.dotted}.*" if alias.name == "*" else move.new.dotted
+        module, _, name = full.rpartition(".")
         local = names.bound_by(alias)
-        by_module[module].append(name if name == local else f"{name} as {local}")
-    # What is still there is imported in both arms, so the statement itself can stay as it is.
-    module, stuck = node.module or "", list[ast.alias]()
-    for alias in (alias for alias in node.names if alias not in moves):
-        if symbol(job.release, Target(module, (alias.name,))).exists is False:
-            stuck.append(alias)
-        else:
-            by_module[module].append(document.source(alias))
-    is_plain, outer = _needs_no_branch(job, document, node, moves), document.indent(node.lineno)
-    indent = outer if is_plain else outer + document.step
-    new = [_from_import(*each, indent, document.step) for each in sorted(by_module.items())]
-    # What has no known successor stays outside the branch, to fail there as it does now.
-    after = []
-    if stuck:
-        rest = _from_import(module, [document.source(each) for each in stuck], outer, document.step)
-        end = branching.line_end(document, node)
-        after.append(TextEdit(end, end, f"\n{outer}{rest}"))
-    elif len(new) == 1:
-        edits = _in_place(document, node, next(iter(by_module)), moves)
-        if is_plain:
-            return edits
-        new = [_as_arm(document, node, edits)]
-    if is_plain:
-        return [document.put(node, f"\n{indent}".join([*_comments(document, node), *new])), *after]
-    old = _as_arm(document, node, document.without_items(node.names, stuck))
-    return [*_branched(job, document, node, old, f"\n{indent}".join(new)), *after]
+        is_bare = name == local and alias.asname != alias.name  # ``a as a`` marks a re-export.
+        found[alias] = module, name if is_bare else f"{name} as {local}"
+    return found
+
+
+def _statements(
+    document: Document, node: ast.ImportFrom, spellings: _Spellings, indent: str
+) -> list[str]:
+    """One for each module. A comment follows its name, and one on the statement each copy."""
+    comments, by_module = _comments(document, node), defaultdict(list)
+    for alias, (module, text) in spellings.items():
+        by_module[module].append((text, comments.get(alias.lineno, "")))
+    shared = comments.get(node.lineno) or comments.get(node.end_lineno or 0, "")
+    found = []
+    for module, taken in sorted(by_module.items()):
+        own = {comment for _, comment in taken} - {"", shared}
+        line = f"from {module} import {', '.join(text for text, _ in taken)}"
+        if not own and (len(indent + line) <= _LINE_LENGTH or len(taken) == 1):
+            found.append(line + shared)
+            continue
+        rows = (f"{document.step}{text},{comment * (comment in own)}" for text, comment in taken)
+        found.append(f"\n{indent}".join([f"from {module} import ({shared}", *rows, ")"]))
+    return found
+
+
+def _comments(document: Document, node: ast.stmt) -> dict[int, str]:
+    """By line, each with the two spaces that set it off from code."""
+    lexemes = document.lexemes(document.start(node), branching.line_end(document, node))
+    return {document.line_at(x.start): f"  {x.text}" for x in lexemes if x.kind == "COMMENT"}
+
+
+def _remarks_between(document: Document, node: ast.ImportFrom) -> list[str]:
+    """The comments that belong to no name."""
+    taken = {node.lineno, node.end_lineno, *(alias.lineno for alias in node.names)}
+    return [text.strip() for line, text in _comments(document, node).items() if line not in taken]
 
 
 def _as_arm(document: Document, node: ast.stmt, edits: list[TextEdit]) -> str:
     return document.indented(document.start(node), branching.line_end(document, node), edits)
 
 
-def _in_place(
-    document: Document, node: ast.ImportFrom, module: str, moves: _Moves
-) -> list[TextEdit]:
+def _in_place(document: Document, node: ast.ImportFrom, moves: _Moves) -> list[TextEdit]:
     """Where one module still has it all, the layout and the comments can stay."""
-    edits = []
-    if module != node.module:
-        _, first, *rest = document.lexemes(document.start(node), document.start(node.names[0]))
-        keyword = next(lexeme for lexeme in rest if lexeme.text == "import")
-        edits.append(TextEdit(first.start, keyword.start, f" {module} "))
-    for alias, move in moves.items():
-        name, local = move.new.name, names.bound_by(alias)
-        if alias.name not in ("*", name):
-            edits.append(document.put(alias, name if name == local else f"{name} as {local}"))
-    return edits
-
-
-def _comments(document: Document, node: ast.stmt) -> list[str]:
-    lexemes = document.lexemes(document.start(node), document.end(node))
-    return [lexeme.text for lexeme in lexemes if lexeme.kind == "COMMENT"]
-
-
-def _from_import(module: str, taken: list[str], indent: str, step: str) -> str:
-    line = f"from {module} import {', '.join(taken)}"
-    if len(indent + line) <= _LINE_LENGTH or len(taken) == 1:
-        return line
-    rows = "".join(f"{indent}{step}{name},\n" for name in taken)
-    return f"from {module} import (\n{rows}{indent})"
+    spellings, first = _renamed(moves), node.names[0]
+    edits = [document.put(alias, text) for alias, (_, text) in spellings.items()]
+    lexemes = document.code(document.start(node))
+    start, end = next(lexemes).end, next(each for each in lexemes if each.text == "import").start
+    head = f" {spellings[first][0]} "
+    if first.lineno == node.lineno:  # Names that are aligned with the first one stay so.
+        margin = " " * (first.col_offset + len(head) - (end - start))
+        for alias in node.names[1:]:
+            if alias.col_offset == first.col_offset == len(document.indent(alias.lineno)):
+                edits.append(
+                    TextEdit(document.line_start(alias.lineno), document.start(alias), margin)
+                )
+    return [TextEdit(start, end, head), *edits]
 
 
 def _of_plain_import(
@@ -143,7 +180,7 @@ def _of_plain_import(
             new.append(document.put(alias, f"{root}{move.new.dotted} as {local}"))
         else:
             new.append(document.put(alias, move.new.dotted + (f" as {local}" if local else "")))
-    if _needs_no_branch(job, document, node, moves):
+    if all(move.suits_base for move in moves.values()) or not job.runs_on_base(document, node):
         return [*new, *uses]
     old_arm, new_arm = (_as_arm(document, node, edits) for edits in (old, new))
     return [*_branched(job, document, node, old_arm, new_arm), *uses]
@@ -153,10 +190,6 @@ def _uses(document: Document, module: Target) -> list[ast.expr]:
     path = module.dotted.split(".")
     nodes = (node for node in document.parents if isinstance(node, ast.Attribute | ast.Name))
     return [node for node in nodes if dotted(node) == path]
-
-
-def _needs_no_branch(job: Job, document: Document, node: ast.stmt, moves: _Moves) -> bool:
-    return all(move.suits_base for move in moves.values()) or not job.runs_on_base(document, node)
 
 
 def _branched(job: Job, document: Document, node: ast.stmt, old: str, new: str) -> list[TextEdit]:

@@ -12,16 +12,17 @@ from packaging.version import Version
 from vllm_compat._audit.scan import Scan
 from vllm_compat._contacts.contact import Contact, PatchContact, Reach, Site, StraySite
 from vllm_compat._contacts.edits import AnchorContact, EditContact
-from vllm_compat._contacts.evaluator.worlds import by_version, exact
-from vllm_compat._contacts.files import PluginFile
+from vllm_compat._contacts.evaluator.worlds import by_version, exact, in_vllm
+from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._declare.target import Target
 from vllm_compat._fix import names
-from vllm_compat._fix.migration import carrying
-from vllm_compat._fix.migration.guards import ALWAYS, Guards
+from vllm_compat._fix.migration import carrying, helpers
+from vllm_compat._fix.migration.guards import ALWAYS, Guards, Ways, both
 from vllm_compat._fix.migration.listing import Entry, pack_text
 from vllm_compat._fix.migration.ranges import History, Premise
 from vllm_compat._fix.migration.snippets import CannotCarry
+from vllm_compat._fix.text import Document
 from vllm_compat._fix.timeline import Timeline, renumbered
 from vllm_compat._upstream.symbols import symbol
 
@@ -35,6 +36,7 @@ def migrated_pack(scan: Scan, args: argparse.Namespace) -> str:
         except CannotCarry as why:
             left.append((site, str(why)))
     left += migration.drop_rivals(entries)
+    left += migration.drop_split_classes(entries, [site for site, _ in left])
     migration.set_ranges(entries)
     return pack_text(entries, sorted(left, key=lambda each: each[0].place))
 
@@ -63,23 +65,58 @@ class _Migration:
             carried = carrying.carry_diff(self.scene, site, self._folder)
             return Entry(site, carried, ALWAYS, self._history.base, frozenset())
         file = self._survey.files[site.place.file]
-        statement = file.statements_at(site.place.line)[-1]
+        document = self._guards.document(file)
+        statement = document.statement_at(site.place.line)
         worlds = self._worlds.get((site.place, site.name))
         allowed = self._allowed(self._survey.trace.visits[statement] if worlds is None else worlds)
         anchor = self._history.anchor(allowed)
         if anchor is None or site.reach in (Reach.SKIPPED, Reach.DIVERTED):
             raise CannotCarry("it does not run on the base")
+        member = self._member(site)
         if isinstance(site, PatchContact):
-            carried = carrying.carry_patch(self.scene, anchor, self._guards.document(file), site)
+            carried = carrying.carry_patch(self.scene, anchor, document, site, member)
         else:
             assert isinstance(site, AnchorContact)
             carried = carrying.carry_anchor(self.scene, site)
         index = self._indexes[anchor.version]
-        world = exact(index) if anchor is self._history.base else by_version(index)
-        ways = self._guards.ways_to(file, statement, world)
+        ways = self._ways(site, exact(index) if anchor is self._history.base else by_version(index))
         if not ways:
             raise CannotCarry("its conditions are never met")
-        return Entry(site, carried, ways, anchor, allowed)
+        if obstacles := sorted(guard.obstacle for way in ways for guard in way if guard.obstacle):
+            raise CannotCarry(obstacles[0])
+        return Entry(site, carried, ways, anchor, allowed, member)
+
+    def _member(self, site: Contact) -> helpers.Member | None:
+        if not isinstance(site, PatchContact) or site.via is None:
+            return None
+        return helpers.member_of(self.scene.survey, self._document(site.place), site)
+
+    def _document(self, place: Place) -> Document:
+        return self._guards.document(self._survey.files[place.file])
+
+    def _ways(self, site: Contact, world: int) -> Ways:
+        """With the conditions under which a helper carries it out."""
+        if member := self._member(site):
+            return self._guards.ways_to(member.call, world)
+        ways = self._guards.ways_to(site.place, world)
+        if isinstance(site, PatchContact) and site.via:
+            if applier := helpers.applier_of(self.scene.survey, site):
+                ways = both(ways, self._guards.ways_into(applier, world))
+            document, helper = self._document(site.place), self._document(site.via)
+            for function, answer in helpers.conditions_of(document, helper, site.place.line):
+                ways = both(ways, self._guards.answering(document, function, answer))
+        return ways
+
+    def drop_split_classes(
+        self, entries: list[Entry], left: list[Contact]
+    ) -> Iterator[tuple[Contact, str]]:
+        """One call copies a whole class, so it can only be deleted for all its members."""
+        stuck = {member.call: site for site in left if (member := self._member(site))}
+        for entry in list(entries):
+            if entry.member and entry.member.call in stuck:
+                entries.remove(entry)
+                why = f"it is applied together with {stuck[entry.member.call].place}"
+                yield from ((site, why) for site in (entry.site, *entry.repeats))
 
     def _allowed(self, worlds: int) -> frozenset[Version]:
         found = (version for version, at in self._indexes.items() if worlds & by_version(at))
@@ -115,10 +152,16 @@ class _Migration:
             for entry in (first, *rest):
                 entry.versions = versions
 
-    def _imports(self, file: PluginFile) -> Iterator[Premise]:
-        for node in file.tree.body:
-            if isinstance(node, names.ImportNode):
+    def _imports(self, start: PluginFile) -> Iterator[Premise]:
+        """What the file cannot be imported without, also by way of the plugin's other files."""
+        by_module = {file.module: file for file in self._survey.plugin.files}
+        files, found = [start], set[str]()
+        for file in files:
+            for node in (node for node in file.tree.body if isinstance(node, names.ImportNode)):
                 for full in names.imported_names(self._survey, file, node).values():
-                    if full.startswith("vllm.") and not full.endswith("*"):
-                        module, _, name = full.rpartition(".")
-                        yield Premise(Target(module, (name,)), "presence")
+                    other = by_module.get(full) or by_module.get(full.rpartition(".")[0])
+                    files += [other] if other and other not in files else []
+                    found.add(full)
+        for module, _, name in (full.rpartition(".") for full in sorted(found)):
+            if in_vllm(module) and name != "*":
+                yield Premise(Target(module, (name,)), "presence")

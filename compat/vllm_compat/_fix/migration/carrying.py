@@ -6,6 +6,7 @@ import ast
 import copy
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,19 @@ from vllm_compat._contacts.contact import Contact, Idiom, PatchContact, Reach
 from vllm_compat._contacts.edits import AnchorContact, EditContact, declared
 from vllm_compat._contacts.scene import Scene
 from vllm_compat._declare.sources import Diff, Edit
+from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM, Range
 from vllm_compat._fix import names
+from vllm_compat._fix.migration.helpers import Member
 from vllm_compat._fix.migration.ranges import Premise
-from vllm_compat._fix.migration.snippets import CannotCarry, Lifter, function_of
+from vllm_compat._fix.migration.snippets import CannotCarry, Lifter, function_of, is_unwrapping
 from vllm_compat._fix.text import Document
 from vllm_compat._resolve.scopes import last_name
 from vllm_compat._rules._case import Case
 from vllm_compat._rules._engine import judge
 from vllm_compat._rules._finding import FindingKind
 from vllm_compat._upstream.release import Release
-from vllm_compat._upstream.symbols import symbol
+from vllm_compat._upstream.symbols import split, symbol
 
 _ASSIGNING = (Idiom.ASSIGN, Idiom.SETATTR, Idiom.DICT, Idiom.CLASS_SWAP, Idiom.HELPER, Idiom.SWEEP)
 _OTHER_IDIOMS = {
@@ -55,7 +58,9 @@ def quoted(text: object) -> str:
     return json.dumps(str(text), ensure_ascii=False)
 
 
-def carry_patch(scene: Scene, release: Release, document: Document, site: PatchContact) -> Carried:
+def carry_patch(
+    scene: Scene, release: Release, document: Document, site: PatchContact, member: Member | None
+) -> Carried:
     """`scene` is the base's. `release` is another where the site is for later ones only."""
     if site.idiom not in _ASSIGNING:
         raise CannotCarry(
@@ -65,7 +70,7 @@ def carry_patch(scene: Scene, release: Release, document: Document, site: PatchC
         raise CannotCarry("it changes an instance")
     if not symbol(release, site.target.owner).is_defined:
         raise CannotCarry(f"{release.label} lacks its owner")
-    statement = document.file.statements_at(site.place.line)[-1]
+    statement = document.statement_at(site.place.line)
     _require_lasting(document, statement)
     is_there = symbol(release, site.target).is_defined
     is_wrapper = any(part.builds_on_original for part in site.parts)
@@ -73,7 +78,12 @@ def carry_patch(scene: Scene, release: Release, document: Document, site: PatchC
         Premise(site.target, "parameters" if is_wrapper else "code"),
         Premise(site.target.owner, "presence"),
     )
-    action, arguments, factory = _implementation(scene, release, document, site, statement)
+    arguments: tuple[str, ...]
+    if member:
+        home = Target(member.holder.module, (*member.holder.path, site.target.name))
+        action, arguments, factory = "replace", (quoted(home),), ""
+    else:
+        action, arguments, factory = _implementation(scene, release, document, site, statement)
     if not is_there and action == "wrap":
         raise CannotCarry("the value that it adds cannot be imported by name")
     action = action if is_there else "add"
@@ -84,12 +94,26 @@ def carry_patch(scene: Scene, release: Release, document: Document, site: PatchC
     return Carried(action, (quoted(site.target), *arguments), premises, factory)
 
 
+def carry_companions(site: Contact, member: Member) -> Iterator[Carried]:
+    for name in member.companions:
+        ends = (
+            Target(each.module, (*each.path, name)) for each in (site.target.owner, member.holder)
+        )
+        yield Carried("add", tuple(map(quoted, ends)), ())
+
+
 def _implementation(
     scene: Scene, release: Release, document: Document, site: PatchContact, statement: ast.AST
 ) -> tuple[str, tuple[str, ...], str]:
+    def is_target(dotted: str) -> bool:
+        """A class's attribute is the same through whichever module the class is reached."""
+        if dotted == site.name or not dotted.endswith(f".{site.target.name}"):
+            return dotted == site.name
+        return scene.attribute(split(dotted, release)) == scene.attribute(site.target)
+
     home = site.replacements[0].home if len(site.replacements) == 1 else None
     value = _value_of(statement) if site.via is None else None
-    lifter = Lifter(scene.survey, document, value, site.name) if value else None
+    lifter = Lifter(scene.survey, document, value, is_target) if value else None
     if home is None and lifter:
         home = lifter.late_name()
     if home:
@@ -97,12 +121,13 @@ def _implementation(
     if lifter is None:
         raise CannotCarry("a helper makes its replacement")
     snippet, found = lifter.snippet(), symbol(release, site.target)
-    if lifter.reads_original and found.decorators & {"classmethod", "property", "cached_property"}:
+    reads_whole = not all(map(is_unwrapping, lifter.reads))
+    if reads_whole and found.decorators & {"classmethod", "property", "cached_property"}:
         raise CannotCarry(
             "a wrap is given the bare function, where the plugin reads it from its class"
         )
     is_text = isinstance(value, ast.JoinedStr) or isinstance(getattr(value, "value", None), str)
-    if not snippet.statements and not lifter.reads_original and not is_text:
+    if not snippet.statements and not lifter.reads and not is_text:
         return "replace", (ast.unparse(ast.parse(f"({snippet.expression})")),), ""
     return "wrap", (), function_of("_", lifter.parameter, snippet.statements, snippet.expression)
 
@@ -122,7 +147,7 @@ def _require_lasting(document: Document, statement: Any) -> None:
         if isinstance(holder, ast.ExceptHandler):
             raise CannotCarry("it runs only after an error")
     for function in names.functions_around(document, statement):
-        if function not in document.file.tree.body:
+        if not names.needs_no_object(document, function):
             raise CannotCarry(f"it is made only when {function.name}() runs")
         inside = list(names.statements(function, eager=True))
         is_undone = any(getattr(node, "finalbody", None) for node in inside)

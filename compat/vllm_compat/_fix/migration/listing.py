@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from vllm_compat._contacts.contact import Contact
-from vllm_compat._fix.migration.carrying import Carried, quoted
+from vllm_compat._contacts.files import Place
+from vllm_compat._fix.migration.carrying import Carried, carry_companions, quoted
 from vllm_compat._fix.migration.guards import ALWAYS, Guard, Ways
+from vllm_compat._fix.migration.helpers import Member
 from vllm_compat._fix.migration.snippets import function_of
 from vllm_compat._upstream.release import Release
 
@@ -38,6 +40,7 @@ class Entry:
     #: The release that it was written for, and those on which its version guards let it run.
     anchor: Release
     allowed: frozenset[Version]
+    member: Member | None = None
     versions: str = ""
     #: Other sites that do the same.
     repeats: list[Contact] = field(default_factory=list)
@@ -68,6 +71,7 @@ def pack_text(entries: list[Entry], left: list[tuple[Contact, str]]) -> str:
     counts: Counter[str] = Counter()
     for number, ((file, ways), own) in enumerate(groups.items(), 1):
         slug = re.sub(r"[^A-Za-z0-9.]+", "-", file.rpartition(".")[0].replace("/", "."))
+        slug = re.sub(r"-?\.-?", ".", slug.removesuffix(".-init-"))
         slug = slug[-90:].strip(".-") or "patch"
         counts[slug] += 1
         arguments = [
@@ -79,11 +83,19 @@ def pack_text(entries: list[Entry], left: list[tuple[Contact, str]]) -> str:
         lines = [_call(f"patch_{number} = Patch", arguments)]
         blocks.append("\n".join([*lines, *_declarations(f"patch_{number}", own)]).strip())
     notes = ["Delete these from the plugin:"]
-    notes += [f"  {site.place}  {site.name}" for site in sorted(carried, key=lambda s: s.place)]
+    notes += [f"  {place}  {what}" for place, what in sorted(set(_deletions(entries)))]
     notes += ["", "Not carried over, and so to be kept:"] if left else []
     notes += [f"  {site.place}  {site.name}, as {why}" for site, why in left]
     blocks.append("\n".join(f"# {ascii(note)[1:-1]}".replace("\\'", "'").strip() for note in notes))
     return re.sub(r"\n{4,}", "\n\n\n", "\n\n\n".join(blocks)) + "\n"
+
+
+def _deletions(entries: list[Entry]) -> Iterator[tuple[Place, str]]:
+    for entry in entries:
+        if entry.member:
+            yield entry.member.call, f"the call that applies {entry.member.holder.name}"
+        for site in entry.repeats if entry.member else (entry.site, *entry.repeats):
+            yield site.place, site.name
 
 
 def _gate_names(entries: list[Entry]) -> dict[Guard, str]:
@@ -104,9 +116,12 @@ def _gate(ways: Ways, names: dict[Guard, str]) -> str:
 
 
 def _declarations(patch: str, entries: list[Entry]) -> Iterator[str]:
+    declared: dict[tuple[Carried, str], None] = {}
     for entry in entries:
-        carried = entry.carried
-        arguments = [*carried.arguments, *([f'versions="{entry.versions}"'] * bool(entry.versions))]
+        companions = carry_companions(entry.site, entry.member) if entry.member else ()
+        declared.update(((each, entry.versions), None) for each in (*companions, entry.carried))
+    for carried, versions in declared:
+        arguments = [*carried.arguments, *([f'versions="{versions}"'] * bool(versions))]
         call = _call(f"{patch}.{carried.action}", arguments)
         yield f"\n\n@{call}\n{carried.factory}\n\n" if carried.factory else call
 

@@ -6,7 +6,7 @@ import ast
 import builtins
 import symtable
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ from vllm_compat._declare.target import Target
 from vllm_compat._fix import names
 from vllm_compat._fix.text import Document, TextEdit, first_line
 from vllm_compat._resolve.scopes import DefNode, dotted
+
+_MODULES_OWN = {"__name__", "__package__", "__spec__", "__doc__"}
 
 
 class CannotCarry(Exception):
@@ -29,14 +31,22 @@ class LiftedCode:
 
 
 class Lifter:
-    """With `original`, reads of that dotted name become the variable `parameter`."""
+    """Reads of a dotted name that `is_target` accepts become the variable `parameter`."""
 
-    def __init__(self, survey: Survey, document: Document, node: ast.expr, original: str = ""):
-        self._survey, self._document, self._node, self._original = survey, document, node, original
+    def __init__(
+        self,
+        survey: Survey,
+        document: Document,
+        node: ast.expr,
+        is_target: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self._survey, self._document, self._node = survey, document, node
+        self._is_target = is_target
         self._functions = names.functions_around(document, node)
         words = names.words_in(self._functions[-1] if self._functions else node)
         self.parameter = "_original" if "original" in words else "original"
-        self.reads_original = False
+        #: The reads of the target that were met.
+        self.reads: list[ast.expr] = []
 
     def snippet(self) -> LiftedCode:
         expression = self._text(self._node)
@@ -71,8 +81,9 @@ class Lifter:
     def _text(self, node: ast.stmt | ast.expr) -> str:
         """At no indentation."""
         document, line = self._document, node.lineno
-        edits = [document.put(read, self.parameter) for read in self._reads(node)]
-        self.reads_original |= bool(edits)
+        reads = list(self._reads(node))
+        edits = [document.put(read, self.parameter) for read in reads]
+        self.reads += reads
         start, indent = document.start(node), len(document.indent(node.lineno))
         if isinstance(node, ast.stmt):
             line = first_line(node)
@@ -95,7 +106,8 @@ class Lifter:
 
     def _reads(self, node: ast.AST) -> Iterator[ast.expr]:
         """Those that happen at once. Inside a function the name would be the replacement."""
-        if isinstance(node, ast.Attribute | ast.Name) and self._is_original(node):
+        read = node.value if isinstance(node, ast.Attribute) and is_unwrapping(node) else node
+        if isinstance(node, ast.expr) and self._is_original(read):
             yield node
             return
         later = getattr(node, "body", ()) if isinstance(node, DefNode) else ()
@@ -103,9 +115,12 @@ class Lifter:
             if child not in later:
                 yield from self._reads(child)
 
-    def _is_original(self, node: ast.Attribute | ast.Name) -> bool:
+    def _is_original(self, node: ast.AST) -> bool:
         """A global variable that holds it is imported as any other."""
-        if names.meanings(self._survey, self._document, node) != {self._original}:
+        if not isinstance(node, ast.Attribute | ast.Name):
+            return False
+        meanings = names.meanings(self._survey, self._document, node)
+        if not meanings or not all(map(self._is_target, meanings)):
             return False
         if isinstance(node, ast.Attribute):
             return isinstance(node.ctx, ast.Load)
@@ -116,7 +131,9 @@ class Lifter:
         for function in self._functions:
             if name in names.parameters_of(function):
                 raise CannotCarry(f"it depends on the argument `{name}` of {function.name}()")
-            found = [node for node in names.statements(function, eager=True) if _binds(node, name)]
+            found = [
+                node for node in names.statements(function, eager=True) if names.binds(node, name)
+            ]
             if any(isinstance(node, ast.Global) for node in found):
                 return None
             if len(found) > 1 or not all(isinstance(node, _LIFTABLE) for node in found):
@@ -127,13 +144,14 @@ class Lifter:
 
     def _global_bindings(self, name: str) -> Iterator[ast.stmt]:
         every = names.statements(self._document.file.tree, eager=True)
-        for node in (node for node in every if _binds(node, name)):
+        for node in (node for node in every if names.binds(node, name)):
             if not any(isinstance(each, ast.ClassDef) for each in self._document.holders(node)):
                 yield node
 
     def _import_of(self, name: str) -> str:
         file, found = self._document.file, list(self._global_bindings(name))
-        if name == self.parameter or (not found and hasattr(builtins, name)):
+        is_builtin = hasattr(builtins, name) and name not in _MODULES_OWN
+        if name == self.parameter or (not found and is_builtin):
             return ""
         if found and all(isinstance(node, ast.Import) for node in found):
             return "\n".join(sorted({self._imported(node, name) for node in found}))
@@ -159,22 +177,9 @@ class Lifter:
 _LIFTABLE = names.ImportNode | DefNode | ast.ClassDef | ast.Assign | ast.AnnAssign
 
 
-def _binds(node: ast.stmt, name: str) -> bool:
-    if isinstance(node, names.ImportNode):
-        return name in map(names.bound_by, node.names)
-    if isinstance(node, ast.Global):
-        return name in node.names
-    if isinstance(node, DefNode | ast.ClassDef):
-        return node.name == name
-    for child in ast.iter_child_nodes(node):
-        for inner in ast.walk(child) if isinstance(child, ast.expr | ast.withitem) else ():
-            if (
-                isinstance(inner, ast.Name)
-                and inner.id == name
-                and not isinstance(inner.ctx, ast.Load)
-            ):
-                return True
-    return False
+def is_unwrapping(read: ast.expr) -> bool:
+    """Whether it takes the bare function out of a class method or a property."""
+    return isinstance(read, ast.Attribute) and read.attr in ("__func__", "fget")
 
 
 def _free_names(code: str) -> set[str]:

@@ -64,7 +64,7 @@ class Foresight:
         if not opposite & self._past:  # It is a feature test.
             asked = list(self._asked_for(document, test))
             # Through a variable or a helper, what is asked for cannot be seen here.
-            if not asked or self.awaits_any(asked):
+            if not asked or not all(map(self._has_turned, asked)):
                 return None
         return outcome
 
@@ -81,6 +81,14 @@ class Foresight:
         """True if all the releases have it, and False if none does."""
         answers = {symbol(release, target).exists for release in self.real}
         return answers.pop() if len(answers) == 1 else None
+
+    def _has_turned(self, target: Target) -> bool:
+        """Whether the answer is vLLM's own, and was once another, so that the test is for that."""
+        owners = (symbol(release, target.owner) for release in self.real if target.path)
+        if any(owner.is_defined and not owner.is_a("module", "class") for owner in owners):
+            return False
+        now = self.presence(target)
+        return now is not None and self.ever(target, exists=not now)
 
     def awaits_any(self, targets: Iterable[Target]) -> bool:
         """A name that no release ever had is one that the plugin expects of a coming one."""
