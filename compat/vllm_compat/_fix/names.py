@@ -62,6 +62,24 @@ def imported_names(survey: Survey, file: PluginFile, node: ImportNode) -> dict[a
     return {alias: f"{origin}.{alias.name}" for alias in node.names}
 
 
+def files_run_by(survey: Survey, start: PluginFile) -> list[PluginFile]:
+    """This file, and the plugin's others that it cannot be imported without. Nearest first."""
+    by_module, files = {file.module: file for file in survey.plugin.files}, [start]
+    for file in files:
+        for full in needs_of(survey, file):
+            other = by_module.get(full) or by_module.get(full.rpartition(".")[0])
+            if other and other not in files:
+                files.append(other)
+    return files
+
+
+def needs_of(survey: Survey, file: PluginFile) -> Iterator[str]:
+    """The dotted names that a file imports under no condition."""
+    for node in file.tree.body:
+        if isinstance(node, ImportNode):
+            yield from imported_names(survey, file, node).values()
+
+
 def words_in(node: ast.AST) -> set[str]:
     """The variables that some code mentions."""
     return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}

@@ -12,8 +12,9 @@ from itertools import chain, product
 from vllm_compat._audit.accepted import accept_comments
 from vllm_compat._audit.scan import Scan, mark_failures
 from vllm_compat._contacts.files import Place
+from vllm_compat._contacts.survey import Survey
 from vllm_compat._fix.draft import EditedPlugin, Mend, Unusable
-from vllm_compat._fix.names import statements
+from vllm_compat._fix.names import files_run_by, statements
 from vllm_compat._fix.text import TextEdit, overlap
 from vllm_compat._rules._case import Case
 from vllm_compat._rules._engine import judge
@@ -134,7 +135,9 @@ def _blamed(start: Scanned, end: Scanned, made: list[Mend]) -> dict[Mend, str]:
     for finding in new:
         for _, label, _, _ in (fault for fault in _faults(finding) if fault in added):
             why = f"on {label}, {finding.place.file} would then have this: {finding.detail}"
-            blamed |= dict.fromkeys(_suspects(finding, made), f"{why} ({finding.target})")
+            blamed |= dict.fromkeys(
+                _suspects(finding, made, end.scan.survey), f"{why} ({finding.target})"
+            )
     if blamed:
         return blamed
     for mend in made:
@@ -158,13 +161,16 @@ def _was_idle(start: Scanned, end: Scanned, finding: Finding) -> bool:
     return not any(old.reach_in(old.units[unit], release).may_run for unit, release in units)
 
 
-def _suspects(finding: Finding, made: list[Mend]) -> list[Mend]:
-    """Those that name what the finding is about, in its file if possible."""
+def _suspects(finding: Finding, made: list[Mend], survey: Survey) -> list[Mend]:
+    """Those that name what the finding is about, in its file or the nearest that it imports."""
     about = set(finding.target.split(".")[-2:]) - {"__init__"}
     named = []
     for mend in made:
         targets = " ".join(each.target for each in mend.findings)
         if about & set(re.findall(r"(\w+)(?![\w.:])", f"{mend.what} {targets}")):
             named.append(mend)
-    nearby = [mend for mend in made if mend.place.file == finding.place.file]
-    return [mend for mend in named if mend in nearby] or named or nearby or made
+    own = survey.files.get(finding.place.file)
+    for file in files_run_by(survey, own) if own else ():
+        if found := [mend for mend in named if mend.place.file == file.path]:
+            return found
+    return named or [mend for mend in made if mend.place.file == finding.place.file] or made

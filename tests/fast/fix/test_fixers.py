@@ -196,6 +196,15 @@ LEFT = {
         (MOVED[0], {"m": "", "n": "def f(path, mode):\n    with open(path, mode) as s: s.read()"}),
         "from vllm.m import f",
     ),
+    "a renamed function that lost its last step": (
+        tuple(
+            f"def {name}(x, y):\n"
+            + "".join(f"    x = x * {n} + y{n} - y\n" for n in range(9))
+            + end
+            for name, end in [("f", "    z = x.softmax()\n    return z"), ("g", "    return x")]
+        ),
+        "from vllm.m import f",
+    ),
     "a stub that looks like any other": (
         ("def start(): pass", "def close(): pass"),
         "from vllm.m import start",

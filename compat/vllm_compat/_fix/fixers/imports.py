@@ -83,8 +83,10 @@ def _of_from_import(
         new = [_as_arm(document, node, in_place)]
     if is_whole and not plain:
         old = [_as_arm(document, node, [])]
-    elif is_whole:
-        lines[:0] = _remarks_between(document, node)
+    elif is_whole or not _can_lose(document, node, moves):
+        kept = {alias: _as_written(node, alias) for alias in node.names if alias not in moves}
+        lines[:0] = *_remarks_between(document, node), *_statements(document, node, kept, outer)
+        is_whole = True
     if branched:
         arms = (f"\n{inner}".join(arm) for arm in (old, new))
         branch, *edits = _branched(job, document, node, *arms)
@@ -94,6 +96,13 @@ def _of_from_import(
         return [TextEdit(start, end, text), *edits]
     edits += document.without_items(node.names, list(moves))
     return [*edits, TextEdit(end, end, f"\n{outer}{text}")]
+
+
+def _can_lose(document: Document, node: ast.ImportFrom, moves: _Moves) -> bool:
+    """Whether it looks as well without them: it is one line, or each has a line to itself."""
+    rows = ((document.file.lines[a.lineno - 1].partition("#")[0], a) for a in moves)
+    is_listed = all(row.strip() == f"{document.source(alias)}," for row, alias in rows)
+    return is_listed or node.lineno == node.end_lineno
 
 
 def _as_written(node: ast.ImportFrom, alias: ast.alias) -> tuple[str, str]:

@@ -154,14 +154,8 @@ class _Migration:
 
     def _imports(self, start: PluginFile) -> Iterator[Premise]:
         """What the file cannot be imported without, also by way of the plugin's other files."""
-        by_module = {file.module: file for file in self._survey.plugin.files}
-        files, found = [start], set[str]()
-        for file in files:
-            for node in (node for node in file.tree.body if isinstance(node, names.ImportNode)):
-                for full in names.imported_names(self._survey, file, node).values():
-                    other = by_module.get(full) or by_module.get(full.rpartition(".")[0])
-                    files += [other] if other and other not in files else []
-                    found.add(full)
+        files = names.files_run_by(self._survey, start)
+        found = {full for file in files for full in names.needs_of(self._survey, file)}
         for module, _, name in (full.rpartition(".") for full in sorted(found)):
             if in_vllm(module) and name != "*":
                 yield Premise(Target(module, (name,)), "presence")

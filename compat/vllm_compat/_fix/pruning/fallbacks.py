@@ -16,7 +16,7 @@ _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception"}
 
 
 def try_outcome(foresight: Foresight, node: ast.Try) -> bool | None:
-    """True if only its body can succeed, and False if only its handler can."""
+    """True if its body always succeeds, and False if that always fails and its handler may not."""
     if len(node.handlers) != 1 or node.finalbody or not all(map(_is_plain, node.body)):
         return None
     handler, tried = node.handlers[0], list(_imported(node.body))
@@ -33,7 +33,7 @@ def try_outcome(foresight: Foresight, node: ast.Try) -> bool | None:
             True if instead or (is_for_imports and _was_for_older_ones(foresight, tried)) else None
         )
     if any(foresight.presence(target) is False for target in _imported(handler.body)):
-        return None if False in answers else True
+        return None
     if False not in answers or handler.name in names.words_in(handler):
         return None
     missing = tried[answers.index(False)]
