@@ -12,7 +12,7 @@ from vllm_compat._contacts.evaluator.values import Ref, atoms_of
 from vllm_compat._contacts.files import PluginFile
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._fix.text import Document
-from vllm_compat._resolve.scopes import DefNode, dotted
+from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 
 ImportNode = ast.Import | ast.ImportFrom
 
@@ -36,12 +36,48 @@ def bound_by(alias: ast.alias) -> str:
     return alias.asname or alias.name.partition(".")[0]
 
 
+def binds(node: ast.stmt, name: str) -> bool:
+    if isinstance(node, ImportNode):
+        return name in map(bound_by, node.names)
+    if isinstance(node, ast.Global):
+        return name in node.names
+    if isinstance(node, DefNode | ast.ClassDef):
+        return node.name == name
+    for child in ast.iter_child_nodes(node):
+        for inner in ast.walk(child) if isinstance(child, ast.expr | ast.withitem) else ():
+            if (
+                isinstance(inner, ast.Name)
+                and inner.id == name
+                and not isinstance(inner.ctx, ast.Load)
+            ):
+                return True
+    return False
+
+
 def imported_names(survey: Survey, file: PluginFile, node: ImportNode) -> dict[ast.alias, str]:
     """The absolute dotted name of each thing that a statement imports."""
     if isinstance(node, ast.Import):
         return {alias: alias.name for alias in node.names}
     origin = survey.program.absolute(file, node.module, node.level)
     return {alias: f"{origin}.{alias.name}" for alias in node.names}
+
+
+def files_run_by(survey: Survey, start: PluginFile) -> list[PluginFile]:
+    """This file, and the plugin's others that it cannot be imported without. Nearest first."""
+    by_module, files = {file.module: file for file in survey.plugin.files}, [start]
+    for file in files:
+        for full in needs_of(survey, file):
+            other = by_module.get(full) or by_module.get(full.rpartition(".")[0])
+            if other and other not in files:
+                files.append(other)
+    return files
+
+
+def needs_of(survey: Survey, file: PluginFile) -> Iterator[str]:
+    """The dotted names that a file imports under no condition."""
+    for node in file.tree.body:
+        if isinstance(node, ImportNode):
+            yield from imported_names(survey, file, node).values()
 
 
 def words_in(node: ast.AST) -> set[str]:
@@ -63,6 +99,12 @@ def functions_around(document: Document, node: ast.AST) -> list[DefNode]:
             found.append(holder)
         node = holder
     return found
+
+
+def needs_no_object(document: Document, function: DefNode) -> bool:
+    """Whether it is the module's own, or a static or class method of one of its classes."""
+    is_of_class = {"staticmethod", "classmethod"} & set(map(last_name, function.decorator_list))
+    return (document.parents[function] if is_of_class else function) in document.file.tree.body
 
 
 def free_name(document: Document, wanted: str) -> str:
