@@ -128,7 +128,8 @@ def _once_each(findings: Iterable[Finding]) -> Iterator[Finding]:
     speakers: dict[object, str] = {}
     for finding in sorted(findings, key=lambda finding: finding.rule.startswith("typed_")):
         if finding.change and finding.verdict.is_break and not finding.on_base:
-            about = finding.patch, finding.place, finding.change.symbol, *finding.releases
+            name = finding.change.symbol.rpartition(":")[2]  # One may know it by its new module.
+            about = finding.patch, finding.place, name, *finding.releases
             is_said = speakers.setdefault(about, finding.rule) != finding.rule
             if is_said and finding.rule.startswith("typed_"):
                 continue

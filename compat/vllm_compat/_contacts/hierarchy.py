@@ -124,7 +124,7 @@ class Hierarchy:
 
     def _target(self, name: str) -> Target:
         if in_vllm(name):
-            return self.survey.worlds.written(self.release, name)
+            return self.survey.worlds.followed(self.release, name)
         module, _, last = name.rpartition(".")
         return Target(module, (last,))
 

@@ -56,6 +56,8 @@ def _uses(survey: Survey, release: Release) -> Iterator[Contact]:
         if not reach.may_run or survey.supplies(release, dotted):
             continue
         target = survey.worlds.written(release, dotted)
+        if shape is not None or len(target.path) > 1:
+            target = survey.worlds.followed(release, dotted)
         if shape is not None:
             yield CallContact(place=place, name=dotted, target=target, reach=reach, shape=shape)
         elif (place.file, dotted) not in imported and place not in patched:

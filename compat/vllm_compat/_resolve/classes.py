@@ -155,11 +155,17 @@ class Classes:
                 maker = maker.func if isinstance(maker, ast.Call) else maker
                 for found in self._evaluate(module, maker, owner.line, None).definitions:
                     home = found.module
+                    if maker in metaclasses and self._answers_any_name(found):
+                        return last_name(maker)
                     if home is None or name not in home.text:
                         continue
                     if self._lines_setting(home, name) or f".{name} = " in home.text:
                         return last_name(maker)
         return None
+
+    def _answers_any_name(self, metaclass: Definition) -> bool:
+        own = self.scope(metaclass.node).names if isinstance(metaclass.node, ast.ClassDef) else ()
+        return "__getattr__" in own or "__getattribute__" in own
 
     def _lines_setting(self, module: Module, name: str) -> list[int]:
         """Those that set this attribute on ``cls``, or one whose name is computed."""

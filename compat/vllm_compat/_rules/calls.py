@@ -27,7 +27,8 @@ _HARMLESS = {
 def judge(case: Case[CallContact]) -> Iterator[Finding]:
     target, shape = case.target, case.contact.shape
     complaint = _complaint(case.release, target, shape)
-    if not complaint or case.scene.attribute(target) in case.scene.patches:
+    names = {case.scene.attribute(each) for each in (target, case.old_target)}
+    if not complaint or not names.isdisjoint(case.scene.patches):
         return
     if not _is_plain(case.release, target) and not _binds(case.base, case.old_target, shape):
         return

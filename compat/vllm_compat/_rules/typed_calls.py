@@ -29,7 +29,8 @@ def judge(case: Case[TypedCall]) -> Iterator[Finding]:
     found = case.contact.difference
     old = _called(case.base, found.symbol)
     now = _called(case.release, found.now or found.symbol)
-    if not found.is_saved and any(_is_taken_over(case, each) for each in {now, found.now or now}):
+    names = {now, found.now or now, found.symbol}
+    if not found.is_saved and any(_is_taken_over(case, name) for name in names):
         return
     change = case.change(old, found.change, now=now)
     if not found.change:

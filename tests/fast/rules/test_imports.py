@@ -127,4 +127,31 @@ CASES = [
         "missing",
         finding={"change": "vllm.n:g is gone"},
     ),
+    Upgrade(
+        "a move does not hide what else changed",
+        "class C:\n size: int\n limit = 1\n def __init__(self, a): ...\n def run(self, a): ...\n"
+        " def step(self): self.run(1)",
+        {
+            "m": "",
+            "n": "class C:\n def __init__(self, a, b): ...\n def run(self, a, b): ...\n"
+            " def step(self): self.run(1, 2)",
+        },
+        """
+        from vllm.m import C as Base  # here
+        class Mine(Base):
+            def run(self, a): ...  # here
+        def new(base: Base = None, *args, **kwargs):
+            print(base.size, Mine)  # here
+            print(Base.limit)  # here
+            Base(1)  # here
+        """,
+        "missing",
+    ),
+    Upgrade(
+        "the class hands every name on, by its metaclass",
+        "class C:\n limit = 1",
+        "class Meta(type):\n def __getattribute__(cls, name): ...\nclass C(metaclass=Meta): ...",
+        "from vllm.m import C\n" + NEW + "return C.limit",
+        "ok",
+    ),
 ]

@@ -349,4 +349,11 @@ CASES = [
         "body",
         target="vllm.m:C.run",
     ),
+    Upgrade(
+        "a class method's own function is given the class",
+        "class C:\n @classmethod\n def make(cls, a): ...",
+        "class C:\n @classmethod\n def make(cls, a): return 1",
+        using("plain = C.make.__func__", "plain(C, 1)"),
+        "ok",
+    ),
 ]

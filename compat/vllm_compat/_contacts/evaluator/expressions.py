@@ -412,7 +412,7 @@ def _note_call(frame: Frame, node: ast.Call, callee: Value) -> None:
         is_caught = any(handler.calls for handler in frame.handlers)
         known = where & frame.program.worlds.exact
         is_sole = not any(other != atom and there & known for other, there in callee)
-        if is_sole and not is_caught:
+        if is_sole and not is_caught and not _may_be_unbound(frame, node, atom):
             use = TracedUse(frame.place, atom.dotted, frame.unit, CallShape.of(node))
             worlds = frame.program.worlds.marked(frame.worlds & where, frame.undecided)
             frame.program.trace.uses[use] |= worlds
@@ -444,3 +444,11 @@ def _part(frame: Frame, value: Value, index: Const) -> Value:
         return objects.item(frame, objects.table_of(frame, atom) or atom, index)
 
     return each(value, step) or UNKNOWN
+
+
+def _may_be_unbound(frame: Frame, node: ast.Call, callee: Ref) -> bool:
+    """A variable may hold a class method's ``__func__``, which is given the class by hand."""
+    worlds = frame.program.worlds
+    if not isinstance(node.func, ast.Name) or callee.dotted.endswith(f".{node.func.id}"):
+        return False
+    return "classmethod" in worlds.find(worlds.releases[0], callee.dotted).decorators

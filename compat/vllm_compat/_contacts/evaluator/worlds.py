@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from vllm_compat._declare.target import Target
+from vllm_compat._upstream.moves import certain_move
 from vllm_compat._upstream.release import Release
 from vllm_compat._upstream.symbols import Symbol, on_its_class, split, symbol
 
@@ -67,6 +68,15 @@ class Worlds:
         if (release, dotted) not in self._targets:
             self._targets[release, dotted] = split(dotted, release, self.releases[0])
         return self._targets[release, dotted]
+
+    def followed(self, release: Release, dotted: str) -> Target:
+        """Through a move, so that one broken import does not hide what is wrong with the uses."""
+        target, base = self.written(release, dotted), self.releases[0]
+        top = Target(target.module, target.path[:1])
+        if release is base or not top.path or symbol(release, top).exists is not False:
+            return target
+        new = certain_move(release, top, base) if symbol(base, top).origins else None
+        return Target(new.module, (*new.path, *target.path[1:])) if new and new.path else target
 
     def module_or_symbol(self, release: Release, dotted: str, is_module: bool) -> Target:
         return Target(dotted) if is_module else self.written(release, dotted)

@@ -10,6 +10,7 @@ from typing import TypeGuard
 from vllm_compat._contacts.typed.checker import Fault
 from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.hints import Guess
+from vllm_compat._contacts.typed.model import CLASS
 from vllm_compat._contacts.typed.origins import changed_origin
 from vllm_compat._contacts.typed.shims import defines
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
@@ -46,7 +47,10 @@ def compare_attribute(pair: Pair, node: ast.Attribute, *, is_store: bool) -> Dif
 def compare_forwarded(pair: Pair, node: ast.Attribute) -> Difference | None:
     """For ``current_platform.name``. The checker takes a ``__getattr__`` to supply any name."""
     draft = pair.draft
-    if pair.target.spots(draft, node) or not pair.target.type_of(draft, node.value).present:
+    if pair.target.spots(draft, node):
+        return None
+    holder = pair.target.type_of(draft, node.value)
+    if not holder.present or holder.is_only(CLASS):
         return None
     return compare_attribute(pair, node, is_store=False)
 

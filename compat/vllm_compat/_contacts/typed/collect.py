@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,11 +11,18 @@ from typing import NamedTuple
 from vllm_compat._contacts.contact import Contact, ContactKind
 from vllm_compat._contacts.evaluator.statements import caught_names, recovering
 from vllm_compat._contacts.evaluator.values import FunctionValue, atoms_of
-from vllm_compat._contacts.evaluator.worlds import in_vllm
+from vllm_compat._contacts.evaluator.worlds import exact, in_vllm
 from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._contacts.typed.differences import Difference, How
 from vllm_compat._contacts.typed.drafts import sets_a_switch
+from vllm_compat._contacts.typed.hints import (
+    Advice,
+    MovedImport,
+    guesses_for,
+    hints_for,
+    known_classes,
+)
 from vllm_compat._contacts.typed.outline import names_read, statements
 from vllm_compat._contacts.typed.shims import OwnClasses
 from vllm_compat._contacts.typed.spans import nodes_around
@@ -118,7 +126,7 @@ def _is_expected(survey: Survey, use: Use, node: ast.expr, error: str) -> bool:
 
 def _uses(survey: Survey, release: Release, base: Release) -> list[Use]:
     """Without those that the plugin itself makes good."""
-    upgrade = compare_plugin(survey.plugin.files, _patched_methods(survey, base), base, release)
+    upgrade = compare_plugin(survey.plugin.files, _advice(survey, release, base), base, release)
     survey.plugin.gaps += [gap for gap in upgrade.gaps if gap not in survey.plugin.gaps]
     classes = OwnClasses(survey.plugin.files)
     patches = {site.place for site in survey.sites if site.targets}
@@ -152,6 +160,22 @@ def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> lis
         if not is_own:
             kept.append(use)
     return kept
+
+
+def _advice(survey: Survey, release: Release, base: Release) -> dict[str, Advice]:
+    classes, methods = known_classes(survey.plugin.files, base), _patched_methods(survey, base)
+    moved = defaultdict(set)
+    for (place, old, _), worlds in survey.trace.imports.items():
+        if old.path and worlds & exact(survey.index(release)):
+            new = survey.worlds.followed(release, old.dotted)
+            if new != survey.worlds.written(release, old.dotted) and len(new.path) == 1:
+                moved[place.file].add(MovedImport(place.line, old, new))
+    return {
+        path: Advice(
+            hints_for(file, classes, methods), guesses_for(file, classes), sorted(moved[path])
+        )
+        for path, file in survey.files.items()
+    }
 
 
 def _patched_methods(survey: Survey, base: Release) -> dict[Place, Target]:

@@ -11,12 +11,14 @@ from keyword import iskeyword
 from pathlib import Path
 
 from vllm_compat._contacts.typed.checker import without_directives
-from vllm_compat._contacts.typed.hints import Guess, Hint
+from vllm_compat._contacts.typed.hints import Advice, Guess, Hint, MovedImport
 from vllm_compat._contacts.typed.outline import FileOutline, first_line, names_read, statements
 from vllm_compat._contacts.typed.spans import Point, end_of, nodes_around, start_of
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 
+#: The module through which a name that has moved is imported.
+MOVED = "_vllm_compat_moved"
 _BY_NAME = ("getattr", "hasattr", "setattr", "delattr")
 # In transformers, which is not at hand, a tokenizer's or a processor's special tokens are text.
 _SPECIAL_TOKEN = re.compile(r"(?:tokenizer|processor)\.\w+_token$")
@@ -26,12 +28,10 @@ _LEAVES = (ast.Name, ast.Constant, type(None), ast.JoinedStr, ast.ImportFrom, as
 class Draft:
     """Functions that no vLLM type can reach lose their bodies, and parameters gain hints."""
 
-    def __init__(
-        self, outline: FileOutline, path: Path, hints: Sequence[Hint], reached: set[str]
-    ) -> None:
+    def __init__(self, outline: FileOutline, path: Path, advice: Advice, reached: set[str]) -> None:
         """`reached` holds the names whose types may come from vLLM."""
         self.file, self.path = outline.file, path
-        self._outline, self._reached = outline, reached
+        self._outline, self._advice, self._reached = outline, advice, reached
         #: The calls, and the assignments that unpack one, in the functions that are kept.
         self.calls: list[ast.Call] = []
         self.unpackings: list[ast.Assign] = []
@@ -49,12 +49,14 @@ class Draft:
         for function, cls in outline.functions:
             if cls not in reached and reached.isdisjoint(outline.mentions(function)):
                 self._emptied.add(function)
-        for hint in hints:
+        for hint in advice.hints:
             self._annotate(hint)
+        for moved in advice.moved:
+            self._reroute(moved)
 
-    def prepare_questions(self, guesses: Sequence[Guess]) -> None:
+    def prepare_questions(self) -> None:
         """For a file that is checked. None of this changes a type that another file sees."""
-        self._probe_guesses(guesses)
+        self._probe_guesses(self._advice.guesses)
         for node in self._kept_nodes():
             if isinstance(node, ast.Call):
                 self.calls.append(node)
@@ -122,6 +124,13 @@ class Draft:
         alias = f"_vllm_compat_{len(self._added)}"
         self._added.append(f"from {cls.module} import {cls.path[0]} as {alias}")
         return ".".join((alias, *cls.path[1:]))
+
+    def _reroute(self, moved: MovedImport) -> None:
+        statement = self.file.statements_at(moved.line)[-1]
+        for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
+            if alias.name == moved.old.name:
+                name = alias.asname or alias.name
+                self._insert(end_of(statement), f"; from {MOVED} import {moved.alias} as {name}")
 
     def _probe_guesses(self, guesses: Sequence[Guess]) -> None:
         places: dict[Target, dict[str, list[Guess]]] = defaultdict(lambda: defaultdict(list))

@@ -40,6 +40,30 @@ class Guess(NamedTuple):
     cls: Target
 
 
+class MovedImport(NamedTuple):
+    """The checker gets the name from a module that gives each release's own."""
+
+    line: int
+    old: Target
+    new: Target
+
+    @property
+    def alias(self) -> str:
+        return self.old.dotted.replace(".", "_")
+
+
+class Advice(NamedTuple):
+    """All that the checker is told of one file, beyond its text."""
+
+    hints: list[Hint]
+    guesses: list[Guess]
+    moved: list[MovedImport]
+
+    @property
+    def lines(self) -> list[int]:
+        return [hint.line for hint in self.hints] + [guess.line for guess in self.guesses]
+
+
 def known_classes(files: Sequence[PluginFile], base: Release) -> dict[str, Target]:
     """vLLM's classes by their names in lower case. What the plugin imports or defines decides."""
     classes = {cls.name.lower(): cls for cls in sole_classes(base)}

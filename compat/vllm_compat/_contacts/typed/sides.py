@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import textwrap
+from collections.abc import Mapping
 from functools import cached_property
 from inspect import Signature
 from pathlib import Path
@@ -91,15 +92,15 @@ def _indent(line: str) -> int:
 class Side:
     """Its checker starts with the first question."""
 
-    def __init__(self, workspace: Workspace, root: Path) -> None:
-        self._workspace, self._package = workspace, (root / VLLM).resolve()
+    def __init__(self, workspace: Workspace, root: Path, moved: Mapping[str, Target]) -> None:
+        self._workspace, self._package, self._moved = workspace, (root / VLLM).resolve(), moved
         self._spots: dict[tuple[ast.expr, bool], list[Spot]] = {}
         self._texts: dict[str, str] = {}
         self._lines: dict[str, list[str]] = {}
 
     @cached_property
     def _checker(self) -> Checker:
-        return self._workspace.start_checker(self._package)
+        return self._workspace.start_checker(self._package, self._moved)
 
     def complaints(self, draft: Draft) -> list[Complaint]:
         return self._checker.complaints(draft.path)

@@ -15,11 +15,10 @@ from vllm_compat._contacts.typed.compare import compare_file
 from vllm_compat._contacts.typed.differences import Difference
 from vllm_compat._contacts.typed.drafts import Draft
 from vllm_compat._contacts.typed.forwarders import forwarding_names
-from vllm_compat._contacts.typed.hints import Guess, Hint, guesses_for, hints_for, known_classes
+from vllm_compat._contacts.typed.hints import Advice
 from vllm_compat._contacts.typed.outline import VLLM, FileOutline, digest, spread
 from vllm_compat._contacts.typed.sides import Pair, Side
 from vllm_compat._contacts.typed.workspace import open_workspace
-from vllm_compat._declare.target import Target
 from vllm_compat._upstream.answers import Answers, source_digest
 from vllm_compat._upstream.release import Release
 
@@ -42,15 +41,10 @@ class Comparison(NamedTuple):
 
 
 def compare_plugin(
-    files: Sequence[PluginFile], methods: Mapping[Place, Target], base: Release, release: Release
+    files: Sequence[PluginFile], advice: Mapping[str, Advice], base: Release, release: Release
 ) -> Comparison:
-    """`methods` has the class that a function is patched onto, by the place of its ``def``."""
-    classes = known_classes(files, base)
-    hints = {file.path: hints_for(file, classes, methods) for file in files}
-    guesses = {file.path: guesses_for(file, classes) for file in files}
     digests = {
-        file.path: digest(file.module, repr((hints[file.path], guesses[file.path])), *file.lines)
-        for file in files
+        file.path: digest(file.module, repr(advice[file.path]), *file.lines) for file in files
     }
     memory = _memory(files, base, release)
     known, earlier = _recall(memory, _LAST), _recall(memory, _EARLIER)
@@ -59,9 +53,9 @@ def compare_plugin(
     gaps: list[Gap] = []
     if digests != {path: compared.digest for path, compared in known.items()}:
         memory.put(_EARLIER, known)
-        outlines = [_outline(file, hints[file.path], guesses[file.path]) for file in files]
+        outlines = [FileOutline(file, advice[file.path].lines) for file in files]
         known, stale = _sort_out(outlines, digests, known)
-        for path, result in _compare(outlines, stale, hints, guesses, base, release).items():
+        for path, result in _compare(outlines, stale, advice, base, release).items():
             if isinstance(result, Gap):
                 gaps.append(result)
                 del known[path]
@@ -70,10 +64,6 @@ def compare_plugin(
         memory.put(_LAST, known)
         memory.save()
     return Comparison({path: compared.differences for path, compared in known.items()}, gaps)
-
-
-def _outline(file: PluginFile, hints: list[Hint], guesses: list[Guess]) -> FileOutline:
-    return FileOutline(file, [hint.line for hint in hints] + [guess.line for guess in guesses])
 
 
 def _root(release: Release) -> Path:
@@ -122,8 +112,7 @@ def _sort_out(
 def _compare(
     outlines: Sequence[FileOutline],
     stale: set[str],
-    hints: Mapping[str, list[Hint]],
-    guesses: Mapping[str, list[Guess]],
+    advice: Mapping[str, Advice],
     base: Release,
     release: Release,
 ) -> dict[str, list[Difference] | Gap]:
@@ -136,16 +125,18 @@ def _compare(
     if not checked:
         return results
     forwarders = forwarding_names(outlines)
+    moved = [each for one in advice.values() for each in one.moved]
+    olds, news = {each.alias: each.old for each in moved}, {each.alias: each.new for each in moved}
     with open_workspace() as workspace:
         for outline in outlines:
             file = outline.file
-            draft = Draft(outline, workspace.path_for(file), hints[file.path], reached)
+            draft = Draft(outline, workspace.path_for(file), advice[file.path], reached)
             if file.path in checked:
-                draft.prepare_questions(guesses[file.path])
+                draft.prepare_questions()
             workspace.add(draft)
         drafts = [draft for draft in workspace.drafts.values() if draft.file.path in checked]
         for batch in workspace.batches(drafts):
-            sides = Side(workspace, _root(base)), Side(workspace, _root(release))
+            sides = Side(workspace, _root(base), olds), Side(workspace, _root(release), news)
             for draft in batch:
                 results[draft.file.path] = _compare_or_explain(Pair(draft, *sides, forwarders))
     return results

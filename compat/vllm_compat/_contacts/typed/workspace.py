@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from vllm_compat._contacts.files import PluginFile
 from vllm_compat._contacts.typed.checker import Checker
-from vllm_compat._contacts.typed.drafts import Draft
+from vllm_compat._contacts.typed.drafts import MOVED, Draft
 from vllm_compat._contacts.typed.outline import VLLM
 from vllm_compat._contacts.typed.stubs import write_stubs
+from vllm_compat._declare.target import Target
 from vllm_compat._errors import CompatError
 
 #: Two checkers then hold about 550 MB together.
@@ -56,12 +57,14 @@ class Workspace:
             yield batch
             self._checkers.close()
 
-    def start_checker(self, package: Path) -> Checker:
+    def start_checker(self, package: Path, moved: Mapping[str, Target]) -> Checker:
         """Of the folder that holds vLLM, which may be a site-packages, it sees vLLM alone."""
         link = self._folder / f"release{len(self._links)}" / VLLM
         link.parent.mkdir()
         link.symlink_to(package)
         self._links.append(link)
+        lines = [f"from {to.module} import {to.name} as {alias}\n" for alias, to in moved.items()]
+        link.with_name(f"{MOVED}.py").write_text("".join(lines), encoding="utf-8")
         roots = [self._stubs, link.parent, self._project]
         checker = Checker(link.parent / ".home", roots, self._project)
         self._checkers.callback(checker.close)
