@@ -69,7 +69,8 @@ def _is_feature_tested(finding: Finding, case: Case[Any]) -> bool:
     """Whether it lies behind a ``hasattr`` on some object, which this release makes fail."""
     file = case.scene.survey.files.get(finding.place.file)
     for name, wanted in tested_attributes(file, finding.place.line) if file else ():
-        passed = case.base is case.release or defines_attribute(case.base, name) is wanted
+        is_old = case.base is case.release or finding.on_base
+        passed = is_old or defines_attribute(case.base, name) is wanted
         if passed and defines_attribute(case.release, name) is not wanted:
             return True
     return False

@@ -343,3 +343,14 @@ def test_a_module_that_stands_in_supplies_only_its_own_names():
         from vllm.ops import dropped
     """
     assert [f["line"] for f in report(code).findings if f["kind"] == "crash"] == [7]
+
+
+def test_a_test_on_an_object_that_fails_since_before_the_base_still_guards():
+    code = """
+        import vllm.ops
+        def size(pool):
+            if hasattr(pool, "take"):
+                return pool.take(1)
+            return vllm.ops.long_gone(pool)
+    """
+    assert "crash" not in kinds(report(code))
