@@ -77,9 +77,11 @@ def _unmet_needs(scene: Scene, lineage: Lineage, copied: str) -> dict[str, _Need
     def runs(method: Target) -> bool:
         return lineage.runs(method, lambda other: other in skipped or scene.patches_out(other))
 
-    needs = {}
+    needs, constructed = {}, set[str]()
+    for layer in lineage.upstream_defining(INIT) if copied != INIT else ():
+        constructed |= attribute_use(lineage.release, layer.target(INIT)).sets
     for setter in skipped:
-        for name in attribute_use(lineage.release, setter).sets:
+        for name in attribute_use(lineage.release, setter).sets - constructed:
             if lineage.defining(name) or any(own.may_set(name) for own in lineage.ours):
                 continue
             users = [method for method in lineage.upstream_users(name) if runs(method)]

@@ -26,6 +26,8 @@ _KINDS: dict[str, MemberKind] = {
     "setter": "property",
 }
 _CLASS = re.compile(rb"\nclass (\w+)")
+#: It asks whether a method is overridden, and does not call it.
+_COMPARED = re.compile(r"\.(\w+) is (?:not )?\w+\.\1\b")
 _OWN = re.compile(
     r"""(?:\bself\.|\bcls\.|super\(\)\.|self\)\.|(?:attr\(\s*self,|_buffer\()\s*["'])(\w+)"""
 )
@@ -131,7 +133,7 @@ def users_within(release: Release, cls: Target) -> dict[str, list[str]]:
     """For each name, the methods that take it from ``self``, ``cls`` or ``super()``."""
     found = defaultdict(list)
     for method, _, text in _methods(release, cls):
-        for name in set(_OWN.findall(without_remarks(text))):
+        for name in set(_OWN.findall(_COMPARED.sub("", without_remarks(text)))):
             found[name].append(method)
     return dict(found)
 
@@ -215,7 +217,7 @@ def outside_uses(release: Release, name: str, *classes: str) -> frozenset[Outsid
         for line in module.text.split("\n"):
             if line.startswith(("class ", "def ")):
                 within = Target(module.name, tuple(re.findall(r"^class (\w+)", line)))
-            if name in line and (match := regex.search(line.partition("#")[0])):
+            if name in line and (match := regex.search(_COMPARED.sub("", line.partition("#")[0]))):
                 found.add(OutsideUse(within, match[1] or ""))
     return frozenset(found)
 

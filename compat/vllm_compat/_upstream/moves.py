@@ -178,6 +178,7 @@ def _scores(
     before = base.resolve(target).definitions if base else ()
     old = _tokens(base, target) if base else []
     home = before[0].target if before else target
+    is_telling = bool(before) and not (len(target.path) > 1 and hasattr(before[0].node, "value"))
     scores: dict[Target, float] = {}
     for candidate in (
         *_namesakes(code, target),
@@ -192,7 +193,8 @@ def _scores(
         if name == 1:
             plausible = len(target.path) == 1 or body >= 0.6
         elif old:
-            plausible = body >= 0.75 or (name >= 0.6 and body >= 0.5)
+            # All switches and counts look alike, so a field's few words say nothing alone.
+            plausible = (body >= 0.75 and is_telling) or (name >= 0.6 and body >= 0.5)
         else:
             plausible = name >= 0.8
         if plausible:

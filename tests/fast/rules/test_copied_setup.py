@@ -152,4 +152,21 @@ CASES = [
         base("self.limit = 0", "return self.limit", "def load(self): self.limit = 2"),
         "class Mine(Base):\n    def load(self): ...",
     ),
+    subclass(
+        "upstream only asks whether the reader is overridden",
+        OLD,
+        base(
+            "self.limit = 2",
+            "cls = type(self); return cls._read is Base._read",
+            "def _read(self): return self.limit",
+        ),
+        QUIET,
+    ),
+    subclass(
+        "the constructor is blamed, and not each copy that counts",
+        base(more="def step(self): ..."),
+        base("self.limit = 0", "return self.limit", "def step(self): self.limit = 1"),
+        HERE + "    def step(self): ...",
+        "missing",
+    ),
 ]

@@ -146,3 +146,11 @@ def test_a_guard_on_a_checkout_without_a_version_is_undecided():
     write(Path("new"), {"vllm/_version.py": "__version__ = make()"})
     found = report("import vllm\nif vllm.__version__ < '2':\n    from vllm.ops import dropped")
     assert ([finding["kind"] for finding in found.findings], found.code) == (["unknown"], 0)
+
+
+def test_a_scripts_main_block_is_not_followed_into_all_that_it_calls():
+    lines = [
+        f"def f{n}(a, b): f{n + 1}(a, 1); f{n + 1}(a, [2]); f{n + 1}(a, [3])" for n in range(30)
+    ]
+    found = report("\n".join([*lines, "if __name__ == '__main__': f0(input(), 0)"]))
+    assert (found.code, found.warnings) == (0, [])
