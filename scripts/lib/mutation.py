@@ -28,6 +28,7 @@ from vllm_compat._contacts.typed import collect as typed
 PACKAGE = ROOT / "compat/vllm_compat"
 TESTS = ["tests/fast/rules", "tests/fast/scan/test_sites.py", "tests/fast/scan/test_verdicts.py"]
 TESTS += ["tests/fast/scan/test_engine.py", "tests/fast/check/test_calls.py"]
+TESTS += ["tests/fast/scan/test_guards.py"]
 GUARDS = ("budget", "expressions", "frame", "objects", "statements", "trace", "worlds")
 #: One replacement for each operator. Most of the others are equivalent, or raise at once.
 _COMPARISONS = "Eq_NotEq NotEq_Eq Is_IsNot IsNot_Is Lt_LtE LtE_Lt Gt_GtE GtE_Gt"
@@ -133,6 +134,8 @@ class Mutating:
             items = [item for item in items if item.path.stem == f"test_{mutant.file.stem}"]
         items = random.Random(0).sample(items, len(items))
         items.sort(key=lambda item: (-self.kills[item], item.path.stem not in _homes(mutant)))
+        # These take a few milliseconds each.
+        items.sort(key=lambda item: not item.path.match("scan/test_guards.py"))
         del items[_MAX_TESTS:]
         text, (read, write) = mutant.text(), os.pipe()
         if not (child := os.fork()):
@@ -184,6 +187,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/mutate")
     parser.add_argument("files", nargs="*", type=PACKAGE.joinpath)
     parser.add_argument("--sample", type=int)
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     guards = [PACKAGE / f"_contacts/evaluator/{name}.py" for name in GUARDS]
     files = {
@@ -195,7 +199,7 @@ def main() -> int:
         mutants = [mutant for file in some for mutant in mutants_of(file)]
         count = min(args.sample or len(mutants), len(mutants))
         print(f"{name}: {count} of {len(mutants)} mutants")
-        groups[name] = sorted(random.Random(0).sample(mutants, count))
+        groups[name] = sorted(random.Random(args.seed).sample(mutants, count))
     options = ["-q", "-s", "--tb=no", "--no-summary", "-p", "no:cacheprovider", "-k", _LEFT_OUT]
     return int(pytest.main([*options, *TESTS], plugins=[Mutating(groups)]))
 
