@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import functools
 import gc
 import os
 import random
@@ -44,6 +45,7 @@ _CPU_SECONDS_FOR_A_TEST = 10
 #: A mutant that only a later test would kill counts as a survivor.
 _MAX_TESTS = 250
 _COLLECTORS = scene.COLLECTORS
+_CACHE = type(functools.cache(print))
 #: Those that are slow on purpose, or start another process.
 _LEFT_OUT = "not limit and not test_every_rule and not the_runtime"
 
@@ -94,6 +96,7 @@ class Mutating:
         self.files = {str(mutant.file) for mutants in groups.values() for mutant in mutants}
         self.reaching: dict[tuple[str, int], list[Any]] = defaultdict(list)
         self.functions: dict[str, list[FunctionType]] = defaultdict(list)
+        self.caches: list[Any] = []
         self.kills: Counter[Any] = Counter()
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -103,6 +106,8 @@ class Mutating:
         for value in gc.get_objects():
             if isinstance(value, FunctionType):
                 self.functions[value.__code__.co_filename].append(value)
+            elif type(value) is _CACHE:
+                self.caches.append(value)
         for name, mutants in self.groups.items():
             survivors = [mutant for mutant in mutants if self._survives(mutant)]
             killed = len(mutants) - len(survivors)
@@ -160,6 +165,11 @@ class Mutating:
                 old = function.__code__
                 new = codes.get((old.co_name, old.co_firstlineno), old)
                 function.__code__ = new if new.co_freevars == old.co_freevars else old
+            for cache in self.caches:  # They hold what the original code gave.
+                if getattr(cache.__wrapped__, "__globals__", {}).get("__file__") == str(
+                    mutant.file
+                ):
+                    cache.cache_clear()
             for item in items:
                 signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_FOR_A_TEST)
                 if not _passes(item):

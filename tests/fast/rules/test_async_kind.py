@@ -32,7 +32,7 @@ CASES = [
     ),
     Upgrade(
         "a swapped class's method",
-        *(IN_CLASS.format(SYNC), IN_CLASS.format(ASYNC), f"class new:\n {SYNC}"),
+        *(IN_CLASS.format(SYNC), IN_CLASS.format(ASYNC), f"class new:\n def own(a): ...\n {SYNC}"),
         *("signature", "vllm.m:f"),
         finding={"change": "vllm.m:f.f is async"},
     ),

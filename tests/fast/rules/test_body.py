@@ -1,4 +1,6 @@
-from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
+import pytest
+
+from upgrades import Upgrade, run_both, test_check_and_scan_agree  # noqa: F401
 
 BODY = "(a):\n    total = sum(item.size for item in a if item.is_live)\n    return total // {}\n"
 OLD, EDITED = (f"def f{BODY.format(n)}" for n in (2, 3))
@@ -90,7 +92,7 @@ CASES = [
             f"the plugin falls back to another name with {verdict}",
             OLD,
             {"m": "", "n": after},
-            "def new(a): ...",
+            f"def new{BODY.format(2)}",
             "missing",
             "vllm.m:f",
             assignment="try: from vllm import n as home\n"
@@ -100,7 +102,7 @@ CASES = [
         )
         for after, verdict, finding in (
             (OLD, "ok", {}),
-            (EDITED, "body", {"detail": "here the plugin patches vllm.n.f"}),
+            (EDITED, "body", {"detail": "vllm.n.f, which has changed since old; the patch copies"}),
         )
     ),
     Upgrade(
@@ -112,4 +114,29 @@ CASES = [
         "vllm.m:f",
         finding={"detail": "cannot be read"},
     ),
+    Upgrade(
+        "half of its words make a copy",
+        *("def f(a):\n    return a", "def f(a):\n    return -a", "def new(a):\n    return b"),
+        *("body", "vllm.m:f"),
+        finding={"detail": "copies"},
+    ),
 ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "detail"),
+    [
+        (OLD, OLD, ""),
+        (OLD, "", "vllm.m has no 'f'; the assignment still succeeds, and nothing reads the name"),
+        ("", OLD, "upstream now has its own, at vllm/m.py:1"),
+    ],
+    ids=["the same", "gone", "new"],
+)
+def test_it_says_nothing_unless_there_are_two_bodies_that_differ(before, after, detail):
+    _, scan = run_both(Upgrade("", before, after, "def new(a): ...", "", "vllm.m:f"))
+    assert [site["details"]["new"]["detail"] for site in scan.sites] == [detail]
+
+
+def test_each_new_body_is_a_finding_of_its_own(scan_on):
+    scan = scan_on(changed("", "def new(a): ...", ""), f"def f{BODY.format(4)}")
+    assert sorted(finding["releases"] for finding in scan.findings) == [["later"], ["new"]]

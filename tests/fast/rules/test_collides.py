@@ -31,4 +31,16 @@ CASES = [
         scanned="body",
     ),
     Upgrade("a replacement", OWN, OWN, NEW, "ok", "vllm.m:C.f", kinds=[]),
+    adding(
+        "the first of two definitions is named",
+        "class C:\n if X:\n  def f(self): ...\n else:\n  def f(self): return 1",
+        "collides",
+        scanned="body",
+        finding={"detail": "at vllm/m.py:3"},
+    ),
 ]
+
+
+def test_each_new_body_is_a_finding_of_its_own(scan_on):
+    scan = scan_on(adding("", OWN, ""), OWN.replace("...", "return 1"))
+    assert sorted(finding["releases"] for finding in scan.findings) == [["later"], ["new"]]

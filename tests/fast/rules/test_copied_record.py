@@ -56,4 +56,12 @@ CASES = [
     subclass("nothing reads it", OLD, NEW.replace("output.drafts", "0"), mine()),
     subclass("the field is old", UPSTREAM.format("drafts: int = 0", "", "drafts"), NEW, mine()),
     patch("a patch", OLD, NEW, "def new(self, n): return Output(tokens=n)", "missing", "Base.plan"),
+    subclass(
+        "among other calls, and by its dotted name",
+        OLD,
+        NEW.replace("return Output", "Extra(size=n)\n        return Output")
+        + "@dataclass\nclass Extra:\n    size: int = 0",
+        mine("self.wrap(made=vllm.m.Output(tokens=n))  # here"),
+        "missing",
+    ),
 ]

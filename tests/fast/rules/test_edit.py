@@ -55,11 +55,22 @@ CASES = [
     loose("a file in the plugin applies", OUTCOMES["ok"], "ok", kinds=[]),
     loose("it is upstream", FIXED, "obsolete"),
     loose(
-        "it breaks", OTHER, "missing", finding={"file": "fix.patch", "line": 3, "on_base": False}
+        "it breaks",
+        OTHER,
+        "missing",
+        finding={"file": "fix.patch", "line": 3, "on_base": False, "change": "vllm/m.py has other"},
     ),
     loose("a series", OLD, "ok", SERIES, kinds=[]),
     loose("it is for another release", OLD, "unknown", {"fix.patch": diff(OTHER, FIXED)}),
     loose("it is not vLLM's", OTHER, "ok", {"x.diff": FILES["fix.patch"].replace("vllm/", "lib/")}),
+    loose(
+        "diffs in two folders are no series",
+        *(
+            OLD,
+            "unknown",
+            {f"{folder}/x.patch": text for folder, text in zip("ab", SERIES.values(), strict=True)},
+        ),
+    ),
 ]
 
 
@@ -69,3 +80,4 @@ def test_an_optional_patch_makes_way_where_two_overlap():
     check, _ = run_both(Upgrade("", OLD, OLD, "", "", declaration=declaration))
     verdicts = {cell["patch"]: cell["verdict"] for cell in check.findings}
     assert verdicts == {"toy": "ok", "other": "collides"}
+    assert not any("no longer" in cell["detail"] for cell in check.findings)

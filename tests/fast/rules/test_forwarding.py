@@ -61,7 +61,7 @@ CASES = [
         "no definition takes it",
         "1, 2",
         "signature",
-        after=f"if X:\n {NARROWER}\nelse:\n def f(z): ...",
-        finding={"detail": "upstream takes (a)"},
+        after=f"if X:\n {NARROWER}\nelse:\n def f(x, y, z): ...",
+        finding={"detail": "upstream takes (a), so the call to the original fails: too many"},
     ),
 ]

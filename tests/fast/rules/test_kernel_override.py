@@ -33,4 +33,5 @@ CASES = [
     overriding("the override is not known", WIDER, "unknown", value="lib.kernel"),
     overriding("it is no function any more", "k = make()", "ok"),
     overriding("a version guard", "", "ok", test="vllm.__version__ < '0.2'"),
+    overriding("nothing changed under one that is not known", OLD, "ok", value="lib.kernel"),
 ]

@@ -69,6 +69,16 @@ CASES = [
     case("a constant", edited("pr(1)", "pr(2)"), "body", "vllm.m:SALT, which draw uses"),
     case("a reproduced one's helper", edited("n + 1", "n + 2"), "body", "which verify uses"),
     case("a reproduced one", edited(": shared(n)", ": shared(-n)"), "body", "vllm.m:verify has"),
-    case("it lost a parameter that is not used", edited("stride, ", ""), "body", "changed since"),
+    case(
+        "it lost a parameter that is not used",
+        edited("stride, ", ""),
+        "body",
+        "the patch replaces it",
+    ),
     case("it lost one that is", edited("BLOCK:", "WIDTH:"), "signature", "asks for block"),
 ]
+
+
+def test_each_new_body_of_a_helper_is_a_finding_of_its_own(scan_on):
+    scan = scan_on(case("", edited("n + 1", "n + 2"), ""), KERNELS.replace("n + 1", "n + 3"))
+    assert sorted(finding["releases"] for finding in scan.findings) == [["later"], ["new"]]

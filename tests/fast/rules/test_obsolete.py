@@ -21,8 +21,8 @@ CASES = [
     until("by the number", "released('>=0.2')", F, "obsolete"),
     until(
         "source cannot decide it",
-        "exists('vllm.m:fix')",
-        f"{F}\nif CUDA: fix = 1",
+        "exists('vllm.m:fix') | exists('vllm.m:C.fix')",
+        f"{F}\nif CUDA: fix = 1\nimport lib\nclass C(lib.Base): ...",
         "unknown",
         finding={"detail": "cannot be decided: it is defined only on one side"},
     ),

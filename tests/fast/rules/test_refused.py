@@ -11,11 +11,16 @@ from upgrades import Upgrade, command, test_check_and_scan_agree  # noqa: F401
 TABLE = "A = {}\nALL = {**A}"
 KERNEL = "import triton\n@triton.jit\ndef f(x): ..."
 READER = "import inspect\ndef f(): ...\ndef g(): return inspect.getsource(f)"
+METHOD = "class C:\n def f(self): ..."
 
 
 def declared(name, before, after, code, verdict, **more):
     more.setdefault("target", "vllm.m:f")
     return Upgrade(name, before, after, code, verdict, condition="released('>=99')", **more)
+
+
+def in_class(name, code, verdict, **more):
+    return declared(name, METHOD, METHOD, code, verdict, target="vllm.m:C.f", **more)
 
 
 CASES = [
@@ -48,6 +53,29 @@ CASES = [
         "refused",
         target="vllm.m:f",
         scanned="body",
+    ),
+    in_class(
+        "a bare super() outside a class",
+        "def new(self): return super()",
+        "refused",
+        finding={"detail": "super(C, self)", "on_base": True},
+    ),
+    in_class("super() with arguments", "def new(self): return super(C, self).f()", "ok"),
+    in_class(
+        "a bare super() in a method that is borrowed",
+        "class Mine:\n def f(self): return super().f()\nnew = Mine.f",
+        "ok",
+    ),
+    in_class("what source does not show", "import lib\nnew = lib.make()", "unknown", scanned="ok"),
+    declared(
+        "a bare super() in no method's place", *["def f(): ..."] * 2, "def new(): super()", "ok"
+    ),
+    declared(
+        "a bare super() in a class for an inner class",
+        *["class C:\n class f: ..."] * 2,
+        "class new:\n def __init__(self): super().__init__()",
+        "ok",
+        target="vllm.m:C.f",
     ),
 ]
 

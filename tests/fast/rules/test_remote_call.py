@@ -33,4 +33,9 @@ CASES = [
     subclass("it did not fit on the base", NEW, sending("args=(1, 2, 3)"), MINE),
     subclass("it only raises", OLD, NEW, MINE.replace("...", "raise NotImplementedError")),
     subclass("it is no worker", OLD, NEW, MINE.replace("WorkerBase", "Base")),
+    subclass(
+        "below a base of the plugin's",
+        *(OLD, NEW, "class Mid(WorkerBase): ...\n" + HERE.replace("WorkerBase", "Mid")),
+        "signature",
+    ),
 ]

@@ -21,6 +21,11 @@ def function(annotation):
     return f"def f() -> {annotation}: return 1\nx = f()"
 
 
+def several(second, third):
+    methods = {"a": PAIR, "b": second, "c": third}
+    return "class C:" + "".join(f"\n def {name}(self) -> {to}: ..." for name, to in methods.items())
+
+
 TWO = "class Mine(Base):\n    def step(self): return self.a, self.b"
 CASES = [
     returning(
@@ -107,5 +112,17 @@ CASES = [
         "def new(): return 1, x",
         "ok",
         "f",
+    ),
+    patch(
+        "the last method of a swapped class",
+        several(PAIR, PAIR),
+        several("None", TRIPLE),
+        "class new:" + "".join(f"\n def {name}(self): return 1, x" for name in "abc"),
+        "signature",
+        "C",
+        change="vllm.m:C.c returns",
+    ),
+    returning(
+        "its annotation names what is not known", "", PAIR, "return self.a", annotation="'Own'"
     ),
 ]

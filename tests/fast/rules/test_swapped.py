@@ -20,6 +20,10 @@ NEW = UPSTREAM.format(RANK, "", "self.manager.rank()")
 WIDER = UPSTREAM.format("", ", b=0", "self.manager.add(1, 2)")
 OWN = "class Own:\n    def add(self, a): ...\n"
 HOLDER = "class Mine(Runner):\n    def __init__(self):\n        self.manager = Own()"
+MID = "class Mid(Runner): ...\n"
+FAMILY = "class Root:\n    {}\n" + UPSTREAM.replace("Manager:", "Manager(Root):").format(
+    "{}", "", "{}"
+)
 
 
 def swap(name, after, code=OWN, verdict="body", before=OLD, **finding):
@@ -97,6 +101,61 @@ CASES = [
         + HOLDER.replace(
             "self.manager", "if vllm.__version__ == '0.1.0':\n            self.manager"
         ),
+    ),
+    swap(
+        "among methods that are not called from outside",
+        FAMILY.format(
+            RANK,
+            "def __len__(self): ...\n    def clear(self): ...\n    def rank(self): self.rank()",
+            "self.manager.rank()",
+        ),
+        verdict="missing",
+        change="vllm.m:Root.rank is now called",
+    ),
+    swap(
+        "a special method", UPSTREAM.format("def __len__(self): ...", "", "self.manager.__len__()")
+    ),
+    swap(
+        "its own class calls it on another object",
+        UPSTREAM.format("def rank(self, other: 'Manager'): other.rank(self)", "", "pass"),
+    ),
+    swap(
+        "the call is older than the method",
+        NEW,
+        verdict="missing",
+        before=UPSTREAM.format("", "", "self.manager.rank()"),
+    ),
+    Upgrade(
+        "the swap is written for the new release",
+        *(OLD, NEW, OWN.replace("Own", "new"), "missing", "vllm.m:Manager"),
+        assignment="if vllm.__version__ > '0.1.9': vllm.m.Manager = new",
+        scanned="body",
+    ),
+    Upgrade(
+        "on the base it is swapped for something else",
+        *(OLD, NEW, OWN.replace("Own", "new"), "missing", "vllm.m:Manager"),
+        assignment="vllm.m.Manager = new if vllm.__version__ > '0.1.9' else lambda: new()",
+        scanned="body",
+    ),
+    subclass(
+        "below a base of the plugin's, after an object that only the new release gets",
+        OLD,
+        NEW,
+        OWN + MID + "class Mine(Mid):\n    def __init__(self):\n"
+        "        if vllm.__version__ > '0.1.9':\n            self.extra = Own()\n"
+        "        self.manager = Own()  # here",
+        "missing",
+    ),
+    subclass(
+        "that call has only moved", NEW, "\n" + NEW.replace("rank()", "rank(); pass"), OWN + HOLDER
+    ),
+    subclass(
+        "it refused another call on the base",
+        WIDER,
+        WIDER.replace("add(1, 2)", "add(1, b=2)"),
+        OWN + HOLDER + "  # here",
+        "signature",
+        detail="'b'",
     ),
 ]
 

@@ -419,6 +419,8 @@ STATEMENTS = {
         names += ('b',)
         numbers += ('b',)
         text, count, names, numbers  # is ('ab', ?, ('a', 'b'), (1, 'b'))
+        from vllm.ops import KINDS
+        KINDS += ['b']  # sets vllm.ops.KINDS
         holder = {'list': ['a'], 'dict': {'a': 'x'}}
         holder['list'] += ['b']
         holder['dict'] |= {'b': 'y'}
@@ -497,7 +499,7 @@ STATEMENTS = {
             pass  # it runs
         try:
             try: import vllm.legacy
-            except ImportError: raise
+            except ImportError: x = 1; raise
             pass  # it runs / skipped
         except BaseException:
             pass  # it runs
@@ -670,6 +672,9 @@ STATEMENTS = {
             kept  # is 'a' | undecided
             kept = 'b'
             kept  # is 'b'
+            old = lib.is_old(V)
+            if old:
+                pass  # it undecided
     """,
     "what only some releases call": """
         def leaf():
@@ -769,10 +774,16 @@ CALLS = {
         def module(x): return sys.modules[x]
         def by_release(x): return 'a' if hasattr(ops, 'dropped') else 'b'
         def dull(x): return 'a'
+        def by_version(x): return V < '9'
+        def by_error(x):
+            try: import vllm.legacy
+            except ImportError: return 'b'
+            return 'a'
         def f(x):
             outside(x), target(x), code(x), module(x)  # is (lib, 'vllm.ops', outside(), namespace)
             by_release(x)  # is 'a' / 'b'
-            dull(x)  # is ?
+            dull(x), by_version(x)  # is (?, True)
+            by_error(x)  # is 'a' / 'b'
     """,
     "closures": """
         def make(held):
@@ -789,7 +800,7 @@ CALLS = {
         def again(text): return text if text == 'aaa' else again(text + 'a')
         again('aaa'), again('aa'), again('a')  # is ('aaa', 'aaa', 'aaa')
         def deeper(text): return text if text == 'aaa' else deeper(text + 'a')
-        deeper('a')  # is ?
+        deeper('a'), deeper('aa')  # is (?, 'aaa')
     """,
     "remembered results": """
         def same(a=0, b=0): return a
@@ -814,6 +825,22 @@ CALLS = {
         get(holder)  # is vllm.ops
         holder.value = core
         get(holder)  # is vllm.core | vllm.ops
+    """,
+    "whether a call may raise": """
+        def safe(): return 1
+        def risky(): missing()
+        def skipped(x): return x
+        def f(x):
+            safe(), risky()
+            try: skipped(x)
+            except ImportError:
+                pass  # it runs
+            try: safe()
+            except ImportError:
+                pass  # it guarded
+            try: risky()
+            except ImportError:
+                pass  # it runs
     """,
     "a helper that writes is followed each time": """
         def put(name): setattr(ops, name, print)
@@ -981,7 +1008,7 @@ def test_the_reads_and_calls_that_are_left_to_judge():
         import lib
         ops.same(1), lib.same(1), ops.__file__, ops.__path__
         (ops.edited if lib.x else ops.widened)(1)
-        (ops.edited if hasattr(ops, 'dropped') else ops.widened)(1)
+        (lib.f if hasattr(ops, 'dropped') else ops.widened)(1)
         try: ops.relaxed(1)
         except TypeError: pass
         try: ops.relaxed(1)
@@ -999,7 +1026,7 @@ def test_the_reads_and_calls_that_are_left_to_judge():
     ]
     on_both = [(3, "same"), (3, "same()"), (4, "edited"), (4, "widened"), (6, "relaxed")]
     on_both += [(8, "relaxed()"), (10, "same"), (11, "same()"), (10, "TABLE")]
-    on_one = [(5, "edited", 0), (5, "edited()", 0), (5, "widened", 1), (5, "widened()", 1)]
+    on_one = [(5, "widened", 1), (5, "widened()", 1)]
     assert sorted(found) == sorted([*on_one, *((*use, n) for use in on_both for n in (0, 1))])
 
 
