@@ -96,6 +96,7 @@ class Mutating:
         self.files = {str(mutant.file) for mutants in groups.values() for mutant in mutants}
         self.reaching: dict[tuple[str, int], list[Any]] = defaultdict(list)
         self.functions: dict[str, list[FunctionType]] = defaultdict(list)
+        self.lines: dict[Any, frozenset[tuple[str, int]]] = {}
         self.caches: list[Any] = []
         self.kills: Counter[Any] = Counter()
 
@@ -129,6 +130,7 @@ class Mutating:
         if not has_passed:
             print(f"Left out, as it fails without a mutant: {item.nodeid}")
             return
+        self.lines[item] = frozenset(lines)
         for line in lines:
             self.reaching[line].append(item)
 
@@ -138,6 +140,9 @@ class Mutating:
             # A rule is held to its own tests.
             items = [item for item in items if item.path.stem == f"test_{mutant.file.stem}"]
         items = random.Random(0).sample(items, len(items))
+        # Of the tests that run the very same lines, one goes ahead of the others.
+        ahead = set({self.lines[item]: item for item in items}.values())
+        items.sort(key=lambda item: item not in ahead)
         items.sort(key=lambda item: (-self.kills[item], item.path.stem not in _homes(mutant)))
         # These take a few milliseconds each.
         items.sort(key=lambda item: not item.path.match("scan/test_guards.py"))
@@ -182,7 +187,7 @@ class Mutating:
 def _homes(mutant: Mutant) -> tuple[str, ...]:
     """The test files that are tried first."""
     if mutant.file.parent.name == "_rules":
-        return "test_missing", "test_signature", "test_imports", "test_reads", "test_calls"
+        return "test_shared", "test_missing", "test_signature", "test_imports", "test_reads"
     return "test_guards", "test_sites"
 
 

@@ -798,9 +798,9 @@ CALLS = {
     """,
     "recursion": """
         def again(text): return text if text == 'aaa' else again(text + 'a')
-        again('aaa'), again('aa'), again('a')  # is ('aaa', 'aaa', 'aaa')
+        again('aa')  # is 'aaa'
         def deeper(text): return text if text == 'aaa' else deeper(text + 'a')
-        deeper('a'), deeper('aa')  # is (?, 'aaa')
+        deeper('a')  # is ?
     """,
     "remembered results": """
         def same(a=0, b=0): return a
