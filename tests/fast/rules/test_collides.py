@@ -42,5 +42,6 @@ CASES = [
 
 
 def test_each_new_body_is_a_finding_of_its_own(scan_on):
-    scan = scan_on(adding("", OWN, ""), OWN.replace("...", "return 1"))
+    scan = scan_on(adding("", OWN, ""), OWN.replace("...", "print()"))
+    assert {finding["rule"] for finding in scan.findings} == {"collides"}
     assert sorted(finding["releases"] for finding in scan.findings) == [["later"], ["new"]]
