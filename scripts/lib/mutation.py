@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import functools
 import gc
 import os
 import random
@@ -28,6 +29,7 @@ from vllm_compat._contacts.typed import collect as typed
 PACKAGE = ROOT / "compat/vllm_compat"
 TESTS = ["tests/fast/rules", "tests/fast/scan/test_sites.py", "tests/fast/scan/test_verdicts.py"]
 TESTS += ["tests/fast/scan/test_engine.py", "tests/fast/check/test_calls.py"]
+TESTS += ["tests/fast/scan/test_guards.py"]
 GUARDS = ("budget", "expressions", "frame", "objects", "statements", "trace", "worlds")
 #: One replacement for each operator. Most of the others are equivalent, or raise at once.
 _COMPARISONS = "Eq_NotEq NotEq_Eq Is_IsNot IsNot_Is Lt_LtE LtE_Lt Gt_GtE GtE_Gt"
@@ -43,6 +45,7 @@ _CPU_SECONDS_FOR_A_TEST = 10
 #: A mutant that only a later test would kill counts as a survivor.
 _MAX_TESTS = 250
 _COLLECTORS = scene.COLLECTORS
+_CACHE = type(functools.cache(print))
 #: Those that are slow on purpose, or start another process.
 _LEFT_OUT = "not limit and not test_every_rule and not the_runtime"
 
@@ -93,6 +96,8 @@ class Mutating:
         self.files = {str(mutant.file) for mutants in groups.values() for mutant in mutants}
         self.reaching: dict[tuple[str, int], list[Any]] = defaultdict(list)
         self.functions: dict[str, list[FunctionType]] = defaultdict(list)
+        self.lines: dict[Any, frozenset[tuple[str, int]]] = {}
+        self.caches: list[Any] = []
         self.kills: Counter[Any] = Counter()
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -102,6 +107,8 @@ class Mutating:
         for value in gc.get_objects():
             if isinstance(value, FunctionType):
                 self.functions[value.__code__.co_filename].append(value)
+            elif type(value) is _CACHE:
+                self.caches.append(value)
         for name, mutants in self.groups.items():
             survivors = [mutant for mutant in mutants if self._survives(mutant)]
             killed = len(mutants) - len(survivors)
@@ -123,6 +130,7 @@ class Mutating:
         if not has_passed:
             print(f"Left out, as it fails without a mutant: {item.nodeid}")
             return
+        self.lines[item] = frozenset(lines)
         for line in lines:
             self.reaching[line].append(item)
 
@@ -132,7 +140,12 @@ class Mutating:
             # A rule is held to its own tests.
             items = [item for item in items if item.path.stem == f"test_{mutant.file.stem}"]
         items = random.Random(0).sample(items, len(items))
+        # Of the tests that run the very same lines, one goes ahead of the others.
+        ahead = set({self.lines[item]: item for item in items}.values())
+        items.sort(key=lambda item: item not in ahead)
         items.sort(key=lambda item: (-self.kills[item], item.path.stem not in _homes(mutant)))
+        # These take a few milliseconds each.
+        items.sort(key=lambda item: not item.path.match("scan/test_guards.py"))
         del items[_MAX_TESTS:]
         text, (read, write) = mutant.text(), os.pipe()
         if not (child := os.fork()):
@@ -157,6 +170,11 @@ class Mutating:
                 old = function.__code__
                 new = codes.get((old.co_name, old.co_firstlineno), old)
                 function.__code__ = new if new.co_freevars == old.co_freevars else old
+            for cache in self.caches:  # They hold what the original code gave.
+                if getattr(cache.__wrapped__, "__globals__", {}).get("__file__") == str(
+                    mutant.file
+                ):
+                    cache.cache_clear()
             for item in items:
                 signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_FOR_A_TEST)
                 if not _passes(item):
@@ -169,7 +187,7 @@ class Mutating:
 def _homes(mutant: Mutant) -> tuple[str, ...]:
     """The test files that are tried first."""
     if mutant.file.parent.name == "_rules":
-        return "test_missing", "test_signature", "test_imports", "test_reads", "test_calls"
+        return "test_shared", "test_missing", "test_signature", "test_imports", "test_reads"
     return "test_guards", "test_sites"
 
 
@@ -184,6 +202,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/mutate")
     parser.add_argument("files", nargs="*", type=PACKAGE.joinpath)
     parser.add_argument("--sample", type=int)
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     guards = [PACKAGE / f"_contacts/evaluator/{name}.py" for name in GUARDS]
     files = {
@@ -195,7 +214,7 @@ def main() -> int:
         mutants = [mutant for file in some for mutant in mutants_of(file)]
         count = min(args.sample or len(mutants), len(mutants))
         print(f"{name}: {count} of {len(mutants)} mutants")
-        groups[name] = sorted(random.Random(0).sample(mutants, count))
+        groups[name] = sorted(random.Random(args.seed).sample(mutants, count))
     options = ["-q", "-s", "--tb=no", "--no-summary", "-p", "no:cacheprovider", "-k", _LEFT_OUT]
     return int(pytest.main([*options, *TESTS], plugins=[Mutating(groups)]))
 
