@@ -11,6 +11,7 @@ OLD, NEW = base("pass"), base(ABSTRACT)
 MINE, HERE = "class Mine(Base): ...", "class Mine(Base): ...  # here"
 HEIR = "\nclass Heir(Mine):\n    def wait(self): ..."
 
+
 CASES = [
     subclass(
         "a new abstract method",
@@ -72,5 +73,12 @@ CASES = [
         HERE,
         "missing",
         change="vllm.m:Base.wake is new and abstract",
+    ),
+    subclass(
+        "it comes after a plain one",
+        OLD,
+        base(f"def go(self): ...\n    {ABSTRACT}"),
+        HERE,
+        "missing",
     ),
 ]

@@ -169,4 +169,35 @@ CASES = [
         HERE + "    def step(self): ...",
         "missing",
     ),
+    subclass(
+        "only a subclass overrides the reader",
+        OLD,
+        NEW,
+        HERE + "class Heir(Mine):\n    def run(self): return 0",
+        "missing",
+    ),
+    subclass(
+        "a guard picks the constructor",
+        OLD,
+        NEW,
+        QUIET + "        if vllm.__version__ == '0.1.0': Root.__init__(self)\n"
+        "        else: Base.__init__(self)",
+    ),
+    subclass(
+        "it calls torch's alone",
+        OLD,
+        NEW,
+        "import torch\n" + HERE + "        torch.nn.Module.__init__(self)",
+        "missing",
+    ),
+    subclass(
+        "it calls one that is not known", OLD, NEW, QUIET + "        self.kind.__init__(self)"
+    ),
+    subclass(
+        "another package's base may set it",
+        OLD,
+        NEW,
+        "def Mine():\n    import other\n    class Own(Base, other.Base):\n"
+        "        def __init__(self): self.size = 1",
+    ),
 ]

@@ -17,6 +17,10 @@ DEPRECATED = base("prepare", "pass").replace("    def prepare", "    @deprecated
 DRIVE = "def drive(thing): thing.prepare(1)\n"
 PRIVATE = "class Mine(Base):\n    def _prepare(self, a): return a"
 
+
+FAMILY = "class Root:\n    def prepare(self, a): ...\n"
+
+
 CASES = [
     subclass(
         "the hook is gone",
@@ -157,5 +161,45 @@ CASES = [
         GONE,
         "class Mine(Base):\n    def prepare(self, a): return self.inner.prepare(a)  # here",
         "missing",
+    ),
+    subclass(
+        "a whole family lost it, and a helper of the plugin's still calls it",
+        FAMILY + OLD.replace("Base", "Base(Root)"),
+        "class Root: ...\n" + GONE.replace("Base", "Base(Root)"),
+        HERE + "\n    def helper(self): self.prepare(1)",
+        "missing",
+        change="vllm.m:Root.prepare is gone",
+    ),
+    subclass(
+        "the class has another base now",
+        OLD.replace("Base", "Root") + "class Base(Root): ...",
+        OLD.replace("Base", "Root") + "class Other: ...\nclass Base(Other): ...",
+        HERE,
+        "missing",
+        change="vllm.m:Base no longer inherits `prepare`",
+    ),
+    subclass(
+        "only the nearest of a family is deprecated",
+        FAMILY + base("prepare", "pass", DRIVE).replace("Base", "Base(Root)"),
+        FAMILY + DEPRECATED.replace("Base", "Base(Root)"),
+        HERE,
+        "missing",
+    ),
+    subclass(
+        "only the nearest of a family is reshaped",
+        FAMILY + base("prepare", "pass", DRIVE).replace("Base", "Base(Root)"),
+        FAMILY + base("prepare", "pass").replace("Base", "Base(Root)").replace("a):", "a, b=0):"),
+        HERE,
+        "missing",
+    ),
+    subclass(
+        "a mixin's first user is the one that is named",
+        OLD + OLD.replace("Base", "Second"),
+        base("prepare", "pass") + base("prepare", "pass").replace("Base", "Second"),
+        "class Mixin:\n    def prepare(self, a): return a  # here\n"
+        "class Mine(Mixin, Base): ...\nclass Also(Mixin, Second): ...",
+        "missing",
+        change="vllm.m:Base.prepare is no longer called",
+        detail="no code that runs for Mine calls",
     ),
 ]

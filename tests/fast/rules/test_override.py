@@ -72,6 +72,12 @@ def kept(name, call, code, verdict="ok"):
     return subclass(name, before, after, code, verdict)
 
 
+HEIR = "class Heir(Base):\n    def step(self, {}): ...\n    def go(self): self.step({})"
+STEADY = "class Steady:\n    def step(self, a): ...\n"
+DRIVER = "from vllm.m import Base\ndef drive(thing: Base): thing.step(1, b=2)"
+RPC = "class WorkerBase: ...\ndef send(x): x.collective_rpc('other')\n"
+
+
 CASES = [
     subclass(
         "an inherited method passes a new keyword",
@@ -350,5 +356,75 @@ CASES = [
         " def run(self): self.pool.submit(self.shake, 1, 2)",
         "class Mine(Base):\n    def shake(self, a): ...  # here",
         "signature",
+    ),
+    subclass(
+        "only the nearest of a family changed",
+        base("a") + HEIR.format("a", "1"),
+        base("a") + HEIR.format("a, b=0", "1, 2"),
+        HERE.replace("Base", "Heir"),
+        "signature",
+        change="vllm.m:Heir.step gained `b`",
+    ),
+    subclass(
+        "a mixin fits its first user, and not its second",
+        STEADY + OLD,
+        STEADY + NEW,
+        "class Mixin:\n    def step(self, a): ...  # here\n"
+        "class First(Mixin, Steady): ...\nclass Mine(Mixin, Base): ...",
+        "signature",
+    ),
+    subclass(
+        "a call on a nearer base, which inherits the method",
+        base("a", rest=f"class Heir(Base): ...\ndef drive(x: Heir): x.step(1){RIVAL}"),
+        base("a, b=0", rest=f"class Heir(Base): ...\ndef drive(x: Heir): x.step(1, 2){RIVAL}"),
+        HERE.replace("Base", "Heir"),
+        "signature",
+    ),
+    subclass("it never stood in for upstream's", base("a, b"), inherited("a, b", "1, 2"), MINE),
+    subclass(
+        "a doubtful call names only old parameters",
+        base("a", rest="def drive(x): x.step(a=1)" + RIVAL),
+        base("z, a", rest="def drive(x): x.step(0, a=1)" + RIVAL.replace("a, b=0", "z, a")),
+        MINE,
+    ),
+    subclass(
+        "a caller in another module had the same fault",
+        {"m": inherited("a, b=0", "1"), "o": DRIVER},
+        {"m": NEW, "o": DRIVER},
+        MINE,
+    ),
+    subclass(
+        "another caller had another fault",
+        base("a, b=0, c=0", "def run(self): self.step(1)", "def f(x: Base): x.step(1, b=2)"),
+        base("a, b=0, c=0", "def run(self): self.step(1, c=2)", "def f(x: Base): x.step(1, b=2)"),
+        HERE,
+        "signature",
+        detail="'c'",
+    ),
+    subclass(
+        "the same caller passed too many on the base",
+        inherited("a, b=0", "1, 2"),
+        inherited("a, b=0, c=0", "1, c=3"),
+        MINE,
+    ),
+    subclass(
+        "it lacked a required one on the base",
+        outside("a, b", "thing.step(*args)"),
+        outside("a, b, c", "thing.step(*args)"),
+        MINE,
+    ),
+    subclass(
+        "upstream's own takes anything after the required ones",
+        outside("a", "thing.step(*args)"),
+        outside("a, b, *rest", "thing.step(*args)"),
+        MINE,
+    ),
+    subclass(
+        "a worker's method that is not sent by name, with doubtful calls",
+        RPC + base("a", rest="def f(x): x.step(*args)" + RIVAL),
+        RPC + base("a, b", rest="def f(x): x.step(*args)\ndef g(x): x.step(1, *args)" + RIVAL),
+        HERE.replace("(Base)", "(Base, WorkerBase)"),
+        "signature",
+        detail="the override takes (a)",
     ),
 ]

@@ -213,4 +213,27 @@ CASES = [
         "signature",
         "vllm.m:C",
     ),
+    Upgrade(
+        "a function on a shared object gets no self",
+        *[f"class C:\n def run(self, a): return {n}\nshared = C()" for n in (1, 2)],
+        "def new(self, a): ...",
+        "body",
+        "vllm.m:C.run",
+        assignment="vllm.m.shared.run = lambda a: a",
+        kinds=["changed"],
+    ),
+    Upgrade(
+        "a placeholder on some machines",
+        F,
+        f"if X:\n {ANY}\nelse:\n def f(a, b): ...",
+        NEW,
+        "signature",
+        "vllm.m:f",
+    ),
+    Upgrade(
+        "wrapt passes on whatever upstream takes",
+        *(F, WIDER, "def new(*args): ...", "body", "vllm.m:f"),
+        assignment="import lib, wrapt\nwrapt.wrap_function_wrapper('vllm.m', 'f', lib.make())",
+        kinds=["changed"],
+    ),
 ]

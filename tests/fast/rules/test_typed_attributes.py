@@ -26,6 +26,9 @@ def based_on(library, base, field):
     return f"import {library}\nclass C({library}.{base}):\n {field}: int"
 
 
+OTHER = "class D: ...\nsize = 0\n"
+
+
 CASES = [
     Upgrade(
         "it is gone",
@@ -388,5 +391,23 @@ CASES = [
         "class DPMetadata: ...\ndef new(dp_metadata=None, *args, **kwargs):\n"
         "    return dp_metadata.size, DPMetadata",
         "ok",
+    ),
+    Upgrade(
+        "the plugin puts it on another class",
+        *(OLD + OTHER, BARE + OTHER, using("return c.size"), "missing"),
+        assignment="vllm.m.D.size = property(lambda self: 1)",
+        scanned="ok",
+    ),
+    Upgrade(
+        "or only on a module",
+        *(OLD + OTHER, BARE + OTHER, using("return c.size  # here"), "missing"),
+        assignment="vllm.m.size = 1",
+    ),
+    Upgrade(
+        "a method is renamed",
+        *[f"class C:\n def {name}(self): return sorted(self.a)[0]" for name in ("low", "least")],
+        using("return c.low()  # here"),
+        "missing",
+        finding={"moved_to": "vllm.m:C.least", "change": "vllm.m:C.low was renamed"},
     ),
 ]

@@ -356,4 +356,13 @@ CASES = [
         using("plain = C.make.__func__", "plain(C, 1)"),
         "ok",
     ),
+    Upgrade(
+        "a patch that takes anything, and never calls the original",
+        NARROW,
+        WIDER,
+        "from vllm.m import C\ndef again(c: C):\n    c.run(1)\n"
+        "def new(self, *args, **kwargs):\n    again(self)",
+        "body",
+        target="vllm.m:C.run",
+    ),
 ]

@@ -152,5 +152,7 @@ def test_a_scripts_main_block_is_not_followed_into_all_that_it_calls():
     lines = [
         f"def f{n}(a, b): f{n + 1}(a, 1); f{n + 1}(a, [2]); f{n + 1}(a, [3])" for n in range(30)
     ]
-    found = report("\n".join([*lines, "if __name__ == '__main__': f0(input(), 0)"]))
-    assert (found.code, found.warnings) == (0, [])
+    found = report(
+        "\n".join([*lines, "if __name__ == '__main__': f0(input(), 0); import vllm.legacy"])
+    )
+    assert ([f["line"] for f in found.findings if f["fails"]], found.warnings) == ([31], [])

@@ -25,7 +25,7 @@ from vllm_compat._contacts.evaluator.values import (
     Value,
     release_worlds,
 )
-from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, in_vllm
+from vllm_compat._contacts.evaluator.worlds import in_vllm
 
 MAX_DEPTH = 40
 #: A function with unknown arguments is dropped after this many calls in vain.
@@ -123,10 +123,7 @@ class CallBudget:
             return True
         if any(map(release_worlds, given)) or all(map(_is_known, given)):
             return True
-        if frame.program.is_importing:
-            # Code that runs on no release, such as a script's main block, can call all there is.
-            return frame.worlds != ELSEWHERE or holds_code(given)
-        if frame.program.is_telling(frame, function):
+        if frame.program.is_importing or frame.program.is_telling(frame, function):
             return True
         return self._in_vain[function.node] < _PATIENCE and (is_closure or holds_code(given))
 

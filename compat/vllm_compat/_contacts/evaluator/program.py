@@ -84,6 +84,8 @@ class Program:
         #: Whether modules are still being traced, so that their names are not complete.
         self.is_importing = True
         self.suspects: list[suspects.SuspectedPatch] = []
+        #: Main blocks wait until all is imported: they can call the whole of a plugin.
+        self.scripts: list[tuple[Frame, ast.If]] = []
         #: The last closure of each function.
         self.functions: dict[ast.AST, FunctionValue] = {}
         self._files = {file.module: file for file in plugin.files if not in_vllm(file.module)}
@@ -104,6 +106,8 @@ class Program:
         for file in self.plugin.files:
             self._scope(file)
         self.is_importing = False
+        for frame, block in self.scripts:
+            self.attempt(frame, partial(execute, frame, [block]))
         first_round = list(self._waiting)
         self._waiting = deque(sorted(first_round, key=lambda f: not self.spells(f, _SETS_GLOBALS)))
         self._trace_functions()

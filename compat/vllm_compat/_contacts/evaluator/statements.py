@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from vllm_compat._contacts.evaluator import calls, objects, pins, writes
 from vllm_compat._contacts.evaluator.expressions import assign, combine, evaluate, sides, watched
@@ -144,6 +145,9 @@ def _if(frame: Frame, node: ast.If) -> None:
         # An envs module declares defaults there, and reads the real values.
         _branches(frame, [(EVERYWHERE, node.orelse)])
         return
+    if frame.outer is None and frame.program.is_importing and _is_main_block(node):
+        frame.program.scripts.append((replace(frame), node))
+        return
     true, false, undecided = sides(frame, node.test)
     if pins.ends_in_raise(node.body):
         pins.note(frame, node.test, true, false)
@@ -161,6 +165,15 @@ def _if(frame: Frame, node: ast.If) -> None:
     ends = _branches(frame, [(true, node.body), (false, node.orelse)])
     # What follows hangs on the test only if one side has left.
     frame.undecided &= before | ~(undecided & ends[0].worlds & ends[1].worlds)
+
+
+def _is_main_block(node: ast.If) -> bool:
+    match node:
+        case ast.If(
+            ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]), _, []
+        ):
+            return True
+    return False
 
 
 def _reads_only_globals(frame: Frame, test: ast.expr) -> bool:
