@@ -213,7 +213,9 @@ def _own_code(roots: set[str]) -> Codebase:
         if module is None or name in roots:
             return module
         is_library = name.startswith(VLLM) or "-packages" in str(module.path or module.folders)
-        return None if is_library else module
+        # `pip install --target` and Nix put libraries into folders of any name.
+        records = (any(each.parent.glob(f"{name}-*.dist-info")) for each in module.folders)
+        return None if is_library or any(records) else module
 
     return Codebase(find, lambda package: None, complete=False)
 

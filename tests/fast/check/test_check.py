@@ -1,5 +1,7 @@
 import pytest
 
+from source_trees import write
+
 WRAP = "patch.wrap('vllm.m:{}'{})(lambda original: lambda *args, **kwargs: None)\n"
 BODY = "(self, queue):\n  total = sum(request.tokens for request in queue)\n  return total // 2\n"
 
@@ -191,3 +193,10 @@ def test_bad_input(bench, words, message):
     status, out, err = bench.run("check", *words)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+@pytest.mark.parametrize(("beside", "verdict"), [("notes", "missing"), ("tools-1.dist-info", "ok")])
+def test_a_library_is_not_the_packs_code_wherever_it_is_installed(bench, beside, verdict):
+    write(bench.folder, {"tools/__init__.py": "from vllm.m import gone", f"{beside}/METADATA": ""})
+    bench.pack("patch.replace('vllm.m:f', 'PACK.new:f')", new="import tools\ndef f(): ...")
+    assert bench.verdicts(bench.release("0.35.0", m="def f(): ...")) == [verdict]
