@@ -84,14 +84,16 @@ def _is_called_by_plugin(case: Case[OverrideContact], lineage: Lineage) -> bool:
 def _is_taken_over(case: Case[OverrideContact]) -> bool:
     """Whether the plugin calls it as upstream did: on an object, and not just to hand a call on."""
     name, survey = case.contact.node.name, case.scene.survey
-    call = re.compile(rf"^[^#]*(?<!super\(\))(?<!\bself)(?<!\bcls)\.(?!_){name}\(")
-    # Such a call is on vLLM's own object, and is broken itself.
-    broken = {c.place for c in case.scene.contacts if isinstance(c, TypedAttribute)}
-    for file in case.scene.hierarchy.files_with(name):
-        places = {Place(file.path, at) for at, line in enumerate(file.lines, 1) if call.match(line)}
-        if any(getattr(survey.unit_at(place), "name", "") != name for place in places - broken):
-            return True
-    return False
+    if name.startswith("_"):
+        return False
+    call = re.compile(rf"^[^#]*(?<!super\(\))(?<!\bself)(?<!\bcls)\.{name}\(")
+    places = set()
+    for file in case.scene.hierarchy.files_with(f".{name}("):
+        numbers = (number for number, line in enumerate(file.lines, 1) if name in line)
+        places |= {Place(file.path, at) for at in numbers if call.match(file.lines[at - 1])}
+    # These are on vLLM's own objects, and are broken themselves.
+    places -= {c.place for c in case.scene.contacts if places and isinstance(c, TypedAttribute)}
+    return any(getattr(survey.unit_at(place), "name", "") != name for place in places)
 
 
 def _was_called(case: Case[OverrideContact], descent: Descent) -> bool:

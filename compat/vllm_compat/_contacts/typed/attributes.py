@@ -55,24 +55,23 @@ def compare_forwarded(pair: Pair, node: ast.Attribute) -> Difference | None:
     return compare_attribute(pair, node, is_store=False)
 
 
-def compare_guessed(pair: Pair, probe: ast.Attribute) -> Iterator[Difference]:
-    """For an attribute that a class has lost: its reads on untyped objects that are so named."""
-    draft = pair.draft
-    before = pair.base.upstream(draft, probe)
-    if before is None or _may_be_set_by_name(pair.target.text_of(before.module), probe.attr):
+def compare_guessed(pair: Pair, guess: Guess) -> Iterator[Difference]:
+    """A guess counts only where the checker knows no better."""
+    draft, attribute = pair.draft, guess.attribute
+    if _may_be_set_by_name(pair.target.text_of(attribute.module), attribute.name):
         return
-    for guess in draft.guesses[probe]:
-        for statement in draft.file.statements_at(guess.line)[-1:]:
-            for node in ast.walk(statement):
-                if _is_read(node, guess) and not pair.base.type_of(draft, node.value).present:
-                    found = at(node, How.GONE, before.target, "is gone")
-                    yield found._replace(receiver=guess.cls.name)
+    for statement in draft.file.statements_at(guess.line)[-1:]:
+        for node in ast.walk(statement):
+            if _is_read(node, guess) and not pair.base.type_of(draft, node.value).present:
+                found = at(node, How.GONE, attribute, "is gone")
+                yield found._replace(receiver=attribute.owner.name)
 
 
 def _is_read(node: ast.AST, guess: Guess) -> TypeGuard[ast.Attribute]:
     if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Load):
         return False
-    return (node.end_lineno, last_name(node.value), node.attr) == guess[:3]
+    is_named = (last_name(node.value), node.attr) == (guess.holder, guess.attribute.name)
+    return is_named and node.end_lineno == guess.line
 
 
 def _may_be_set_by_name(text: str, name: str) -> bool:

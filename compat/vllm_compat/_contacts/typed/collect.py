@@ -6,6 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import Contact, ContactKind
@@ -30,6 +31,7 @@ from vllm_compat._contacts.typed.upgrade import compare_plugin
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, dotted
 from vllm_compat._upstream.release import Release
+from vllm_compat._upstream.symbols import symbol
 
 _OF_CALLS = (How.UNBOUND, How.SHIFTED, How.REFUSED, How.RETURNS)
 _MAX_TRIED_STATEMENTS = 12
@@ -164,7 +166,7 @@ def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> lis
 
 def _advice(survey: Survey, release: Release, base: Release) -> dict[str, Advice]:
     classes, methods = known_classes(survey.plugin.files, base), _patched_methods(survey, base)
-    moved = defaultdict(set)
+    lost, moved = cache(partial(_lost, base, release)), defaultdict(set)
     for (place, old, _), worlds in survey.trace.imports.items():
         if old.path and worlds & exact(survey.index(release)):
             new = survey.worlds.followed(release, old.dotted)
@@ -172,10 +174,18 @@ def _advice(survey: Survey, release: Release, base: Release) -> dict[str, Advice
                 moved[place.file].add(MovedImport(place.line, old, new))
     return {
         path: Advice(
-            hints_for(file, classes, methods), guesses_for(file, classes), sorted(moved[path])
+            hints_for(file, classes, methods), guesses_for(file, classes, lost), sorted(moved[path])
         )
         for path, file in survey.files.items()
     }
+
+
+def _lost(base: Release, release: Release, cls: Target, name: str) -> Target | None:
+    attribute = Target(cls.module, (*cls.path, name))
+    now = symbol(release, attribute)
+    if not now.is_gone or now.origins or not symbol(release, cls).is_defined:
+        return None
+    return min(symbol(base, attribute).homes, default=None)
 
 
 def _patched_methods(survey: Survey, base: Release) -> dict[Place, Target]:

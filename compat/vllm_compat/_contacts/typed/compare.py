@@ -45,11 +45,7 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
     probes = {}
     for holder, attributes in draft.probes.items():
         probes.update({draft.end(probe): (holder, probe) for probe in attributes})
-    guesses = {draft.end(probe): probe for probe in draft.guesses}
     for complaint in pair.target.complaints(draft):
-        if complaint.end in guesses:
-            yield from compare_guessed(pair, guesses[complaint.end])
-            continue
         if complaint.end not in probes:
             yield from _follow(pair, complaint, doubts)
             continue
@@ -60,6 +56,8 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
             yield compare_attribute(pair, probe, is_store=True)
         elif not is_question(holder):
             yield compare_attribute(pair, probe, is_store=False)
+    for guess in draft.guesses:
+        yield from compare_guessed(pair, guess)
     for read in draft.shared_reads:
         yield compare_forwarded(pair, read)
     for call in draft.calls:

@@ -5,16 +5,15 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from keyword import iskeyword
 from pathlib import Path
 
 from vllm_compat._contacts.typed.checker import without_directives
-from vllm_compat._contacts.typed.hints import Advice, Guess, Hint, MovedImport
+from vllm_compat._contacts.typed.hints import Advice, Hint, MovedImport
 from vllm_compat._contacts.typed.outline import FileOutline, first_line, names_read, statements
 from vllm_compat._contacts.typed.spans import Point, end_of, nodes_around, start_of
-from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 
 #: The module through which a name that has moved is imported.
@@ -31,7 +30,7 @@ class Draft:
     def __init__(self, outline: FileOutline, path: Path, advice: Advice, reached: set[str]) -> None:
         """`reached` holds the names whose types may come from vLLM."""
         self.file, self.path = outline.file, path
-        self._outline, self._advice, self._reached = outline, advice, reached
+        self._outline, self._reached = outline, reached
         #: The calls, and the assignments that unpack one, in the functions that are kept.
         self.calls: list[ast.Call] = []
         self.unpackings: list[ast.Assign] = []
@@ -40,11 +39,10 @@ class Draft:
         #: For a call such as ``getattr(a, "b")``, the ``a.b`` that was put beside it. For a store
         #: to ``self.b``, the same attribute of the base class.
         self.probes: dict[ast.Call | ast.Assign, list[ast.Attribute]] = {}
-        #: For an attribute of a guessed class, which is read at the file's end, where it is meant.
-        self.guesses: dict[ast.Attribute, list[Guess]] = {}
+        self.guesses = advice.guesses
         self._probe_ends: dict[ast.AST, tuple[Point, int]] = {}
         self._inserts: dict[int, dict[int, bytes]] = defaultdict(dict)
-        self._added: list[str] = []
+        self._imports: list[str] = []
         self._emptied: set[ast.AST] = set()
         for function, cls in outline.functions:
             if cls not in reached and reached.isdisjoint(outline.mentions(function)):
@@ -56,7 +54,6 @@ class Draft:
 
     def prepare_questions(self) -> None:
         """For a file that is checked. None of this changes a type that another file sees."""
-        self._probe_guesses(self._advice.guesses)
         for node in self._kept_nodes():
             if isinstance(node, ast.Call):
                 self.calls.append(node)
@@ -89,7 +86,7 @@ class Draft:
             indent = lines[first - 1][: function.body[0].col_offset]
             if indent.isspace():
                 lines[first - 1 : last] = [indent + b"..."] + [b""] * (last - first)
-        lines += [b"", *(line.encode() for line in self._added)]
+        lines += [b"", *(line.encode() for line in self._imports)]
         return without_directives(b"\n".join(lines))
 
     def end(self, node: ast.AST) -> Point:
@@ -120,11 +117,6 @@ class Draft:
         inserts[at.column] = inserts.get(at.column, b"") + text.encode()
         return len(inserts[at.column])
 
-    def _import(self, cls: Target) -> str:
-        alias = f"_vllm_compat_{len(self._added)}"
-        self._added.append(f"from {cls.module} import {cls.path[0]} as {alias}")
-        return ".".join((alias, *cls.path[1:]))
-
     def _reroute(self, moved: MovedImport) -> None:
         statement = self.file.statements_at(moved.line)[-1]
         for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
@@ -132,21 +124,10 @@ class Draft:
                 name = alias.asname or alias.name
                 self._insert(end_of(statement), f"; from {MOVED} import {moved.alias} as {name}")
 
-    def _probe_guesses(self, guesses: Sequence[Guess]) -> None:
-        places: dict[Target, dict[str, list[Guess]]] = defaultdict(lambda: defaultdict(list))
-        for guess in guesses:
-            places[guess.cls][guess.name].append(guess)
-        for cls, names in places.items():
-            self._added.append(f"def _vllm_compat(held: {self._import(cls)}):")
-            for name, meant in names.items():
-                self._added.append(f" held.{name}")
-                probe = ast.Attribute(ast.Name("held"), name, ast.Load())
-                line = len(self.file.lines) + 1 + len(self._added)
-                self._probe_ends[probe] = Point(line, len(self._added[-1].encode())), 0
-                self.guesses[probe] = meant
-
     def _annotate(self, hint: Hint) -> None:
-        cls = self._import(hint.cls)
+        alias = f"_vllm_compat_{len(self._imports)}"
+        self._imports.append(f"from {hint.cls.module} import {hint.cls.path[0]} as {alias}")
+        cls = ".".join((alias, *hint.cls.path[1:]))
         annotation = f"type[{cls}]" if hint.is_class else cls
         self._insert(Point(hint.line, hint.column), f': "{annotation}"')
 

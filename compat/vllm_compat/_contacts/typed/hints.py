@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
-from keyword import iskeyword
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from vllm_compat._contacts.files import Place, PluginFile
@@ -19,7 +18,7 @@ from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._upstream.members import sole_classes
 from vllm_compat._upstream.release import Release
 
-_HELD = re.compile(r"\b(\w+_\w+)(?=\.([A-Za-z_]\w*))")
+_HELD = re.compile(r"\b(\w+)(?=\.(\w+))")
 
 
 class Hint(NamedTuple):
@@ -32,12 +31,11 @@ class Hint(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """``….model_config.name``, which may well be an attribute of `ModelConfig`."""
+    """``….model_config.name``, where `ModelConfig` has lost that name."""
 
     line: int
     holder: str
-    name: str
-    cls: Target
+    attribute: Target
 
 
 class MovedImport(NamedTuple):
@@ -101,12 +99,15 @@ def hints_for(
     return hints
 
 
-def guesses_for(file: PluginFile, classes: Mapping[str, Target]) -> list[Guess]:
+def guesses_for(
+    file: PluginFile, classes: Mapping[str, Target], lost: Callable[[Target, str], Target | None]
+) -> list[Guess]:
+    """`lost` gives the attribute of a class, if the base has it and the target does not."""
     guesses = []
     for number, line in enumerate(file.lines, 1):
         for holder, name in _HELD.findall(line) if "." in line and "_" in line else ():
-            if (cls := _class_named(holder, classes)) and not iskeyword(name):
-                guesses.append(Guess(number, holder, name, cls))
+            if (cls := _class_named(holder, classes)) and (attribute := lost(cls, name)):
+                guesses.append(Guess(number, holder, attribute))
     return guesses
 
 
