@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from vllm_compat._contacts.files import Place
+from vllm_compat._contacts.typed.outline import first_line
 from vllm_compat._fix.draft import Mend
 from vllm_compat._fix.job import Job
-from vllm_compat._fix.text import Document, TextEdit, first_line, overlap
+from vllm_compat._fix.text import Document, TextEdit, overlap
 from vllm_compat._fix.version_tests import VersionTest
 from vllm_compat._rules._finding import Finding
 

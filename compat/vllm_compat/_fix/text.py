@@ -9,12 +9,14 @@ import tokenize
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile
 from typing import Any, NamedTuple
 
 from tokenize_rt import NON_CODING_TOKENS, src_to_tokens  # type: ignore[import-untyped]
 
 from vllm_compat._contacts.files import PluginFile
+from vllm_compat._contacts.typed.outline import first_line, statements
+from vllm_compat._contacts.typed.spans import start_of
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
 #: No source file can hold it.
@@ -44,10 +46,18 @@ class Lexeme(NamedTuple):
         return self.start + len(self.text)
 
 
+def _lexemes_of(text: str, at: int) -> Iterator[Lexeme]:
+    for token in src_to_tokens(text):
+        if token.src:  # A dedent has no text, and would share its place with the next token.
+            yield Lexeme(at, token.name, token.src)
+            at += len(token.src)
+
+
 class Document:
     def __init__(self, file: PluginFile) -> None:
         self.file, self.text = file, "\n".join(file.lines)
         self._starts = [0, *accumulate(len(line) + 1 for line in file.lines)]
+        self._lexemes: dict[int, list[Lexeme]] = {}
 
     def start(self, node: Any) -> int:
         return self._offset(node.lineno, node.col_offset)
@@ -118,27 +128,29 @@ class Document:
 
     def statement_at(self, line: int) -> ast.stmt:
         """The innermost that holds this line. A decorator belongs to its definition."""
-        nodes = (node for node in self.parents if isinstance(node, ast.stmt))
+        nodes = sorted(statements(self.file.tree, nested=True), key=start_of)
         return [node for node in nodes if first_line(node) <= line <= (node.end_lineno or 0)][-1]
 
     @cached_property
-    def _lexemes(self) -> list[Lexeme]:
-        found, at = [], 0
-        for token in src_to_tokens(self.text):
-            if token.src:  # A dedent has no text, and would share its place with the next token.
-                found.append(Lexeme(at, token.name, token.src))
-                at += len(token.src)
-        return found
+    def _cuts(self) -> list[int]:
+        """Where top-level statements begin. Tokenizing is slow, so it is done between two."""
+        starts = (self.line_start(n.lineno) for n in self.file.tree.body if not n.col_offset)
+        whole = (at for at in starts if not self.text.endswith("\\\n", 0, at))
+        return sorted({0, *whole, len(self.text)})
+
+    def _from(self, start: int) -> Iterator[Lexeme]:
+        for at, end in pairwise(self._cuts[bisect_right(self._cuts, start) - 1 :]):
+            if at not in self._lexemes:
+                self._lexemes[at] = list(_lexemes_of(self.text[at:end], at))
+            lexemes = self._lexemes[at]
+            yield from lexemes[bisect_left(lexemes, (start,)) :]
 
     def lexemes(self, start: int, end: int) -> list[Lexeme]:
-        first, last = (bisect_left(self._lexemes, (offset,)) for offset in (start, end))
-        return self._lexemes[first:last]
+        return list(takewhile(lambda lexeme: lexeme.start < end, self._from(start)))
 
     def code(self, start: int) -> Iterator[Lexeme]:
         """The tokens from here on, without white space and comments."""
-        for index in range(bisect_left(self._lexemes, (start,)), len(self._lexemes)):
-            if self._lexemes[index].kind not in _NOT_CODE:
-                yield self._lexemes[index]
+        return (lexeme for lexeme in self._from(start) if lexeme.kind not in _NOT_CODE)
 
     def nested(self, start: int) -> Iterator[tuple[Lexeme, int]]:
         """The same, each with the number of brackets that are open after it."""
@@ -151,7 +163,7 @@ class Document:
     def string_lines(self) -> set[int]:
         """The lines that begin inside a string, and so must not be indented anew."""
         found: set[int] = set()
-        for lexeme in self._lexemes:
+        for lexeme in self._from(0):
             if "STRING" in lexeme.kind and "\n" in lexeme.text:
                 found.update(range(self.line_at(lexeme.start) + 1, self.line_at(lexeme.end) + 1))
         return found
@@ -215,10 +227,6 @@ class Document:
             parts += [raw[at : raw_offset(edit.start)], edit.new.replace("\n", line_end)]
             at = raw_offset(edit.end)
         return "".join([*parts, raw[at:]]).encode(encoding)
-
-
-def first_line(node: ast.stmt) -> int:
-    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
 
 
 def overlap(edits: Iterable[TextEdit]) -> bool:

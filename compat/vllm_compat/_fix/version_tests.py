@@ -14,9 +14,10 @@ from vllm_compat._contacts.evaluator.expressions import sides
 from vllm_compat._contacts.evaluator.worlds import exact, in_vllm
 from vllm_compat._contacts.files import PluginFile
 from vllm_compat._contacts.survey import Survey
+from vllm_compat._contacts.typed.outline import first_line
 from vllm_compat._declare.target import Target
 from vllm_compat._fix import names
-from vllm_compat._fix.text import Document, TextEdit, first_line, is_docstring
+from vllm_compat._fix.text import Document, TextEdit, is_docstring
 from vllm_compat._upstream.release import Release
 from vllm_compat._upstream.symbols import symbol
 

@@ -7,18 +7,16 @@ seldom does.
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from vllm_compat._contacts.files import Place, PluginFile
-from vllm_compat._contacts.typed.outline import VLLM, statements
+from vllm_compat._contacts.typed.outline import VLLM, statements, words_of
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._upstream.members import sole_classes
 from vllm_compat._upstream.release import Release
-
-_HELD = re.compile(r"\b(\w+)(?=\.(\w+))")
 
 
 class Hint(NamedTuple):
@@ -103,12 +101,13 @@ def guesses_for(
     file: PluginFile, classes: Mapping[str, Target], lost: Callable[[Target, str], Target | None]
 ) -> list[Guess]:
     """`lost` gives the attribute of a class, if the base has it and the target does not."""
-    guesses = []
-    for number, line in enumerate(file.lines, 1):
-        for holder, name in _HELD.findall(line) if "." in line and "_" in line else ():
-            if (cls := _class_named(holder, classes)) and (attribute := lost(cls, name)):
-                guesses.append(Guess(number, holder, attribute))
-    return guesses
+    guesses: set[Guess] = set()
+    for chain in words_of("\n".join(file.lines), dotted=True):
+        for holder, name in pairwise(chain.split(".")) if "." in chain and "_" in chain else ():
+            if (cls := _class_named(holder, classes)) and name and (attribute := lost(cls, name)):
+                numbers = (at for at, line in enumerate(file.lines, 1) if chain in line)
+                guesses.update(Guess(number, holder, attribute) for number in numbers)
+    return sorted(guesses)
 
 
 def _class_named(variable: str, classes: Mapping[str, Target]) -> Target | None:

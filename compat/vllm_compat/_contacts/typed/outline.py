@@ -22,12 +22,14 @@ VLLM = "vllm"
 _CONDUITS = ("vllm.logger", "vllm.triton_utils")
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 _SEPARATORS = bytes(c if c > 127 or chr(c).isalnum() or c == ord("_") else 32 for c in range(256))
+_KEEPING_DOTS = bytes(c if c == ord(".") else to for c, to in enumerate(_SEPARATORS))
 _READ = re.compile(r"""[."'](\w+)\b(?! =[^=])""")
 _GIVES_A_TYPE = re.compile(r"(?:self|cls)\.\w+ *(?:[:,][^=\n(]*)?=[^=]")
 
 
-def words_of(text: str) -> set[str]:
-    return set(text.encode(errors="replace").translate(_SEPARATORS).decode().split())
+def words_of(text: str, *, dotted: bool = False) -> set[str]:
+    table = _KEEPING_DOTS if dotted else _SEPARATORS
+    return set(text.encode(errors="replace").translate(table).decode().split())
 
 
 def names_read(file: PluginFile) -> set[str]:

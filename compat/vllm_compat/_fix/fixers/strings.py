@@ -8,13 +8,14 @@ from collections.abc import Iterator
 
 from vllm_compat._contacts.contact import Site
 from vllm_compat._contacts.files import Place
+from vllm_compat._contacts.typed.outline import first_line
 from vllm_compat._declare.target import Target
 from vllm_compat._fix import branching, names
 from vllm_compat._fix.branching import Rewording
 from vllm_compat._fix.draft import Mend
 from vllm_compat._fix.fixers.attributes import respelled
 from vllm_compat._fix.job import Job, Move
-from vllm_compat._fix.text import Document, TextEdit, first_line, is_docstring
+from vllm_compat._fix.text import Document, TextEdit, is_docstring
 from vllm_compat._resolve.scopes import last_name
 from vllm_compat._rules._finding import Finding, Verdict
 from vllm_compat._upstream.symbols import split

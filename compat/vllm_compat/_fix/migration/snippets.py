@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from vllm_compat._contacts.survey import Survey
+from vllm_compat._contacts.typed.outline import first_line
 from vllm_compat._declare.target import Target
 from vllm_compat._fix import names
-from vllm_compat._fix.text import Document, TextEdit, first_line
+from vllm_compat._fix.text import Document, TextEdit
 from vllm_compat._resolve.scopes import DefNode, dotted
 
 _MODULES_OWN = {"__name__", "__package__", "__spec__", "__doc__"}

@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from vllm_compat._contacts.files import Place
+from vllm_compat._contacts.typed.outline import first_line
 from vllm_compat._fix.draft import Mend
 from vllm_compat._fix.pruning.conditions import Simplifier
 from vllm_compat._fix.pruning.fallbacks import try_outcome
 from vllm_compat._fix.pruning.foresight import Foresight
 from vllm_compat._fix.pruning.unused import with_imports
 from vllm_compat._fix.pruning.variants import spent_in
-from vllm_compat._fix.text import Document, TextEdit, first_line
+from vllm_compat._fix.text import Document, TextEdit
 
 _LEAVING = ast.Return | ast.Raise | ast.Continue | ast.Break
 
