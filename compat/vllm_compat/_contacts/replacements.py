@@ -98,12 +98,14 @@ class ReplacementReader:
 
     def _part(self, function: FunctionValue, member: str | None) -> Part:
         node, file = function.node, function.scope.file
+        text = file.text_of(node)
+        is_plain = "yield" not in text and "async" not in text  # It spares a walk of the tree.
         part = Part(
             (_signature(function),),
             member,
-            flavour="sync" if function.is_decorated else flavour_of(node),
+            flavour="sync" if function.is_decorated or is_plain else flavour_of(node),
             place=Place(file.path, node.lineno),
-            text=file.text_of(node),
+            text=text,
             node=node,
         )
         if function.kind == "partial" or (function.bound and not function.kind):

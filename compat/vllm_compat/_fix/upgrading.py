@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
+
+import msgspec
 
 from vllm_compat._audit.result import Audit
 from vllm_compat._audit.scan import Scan
+from vllm_compat._contacts.files import PluginFile
+from vllm_compat._contacts.typed.outline import digest
 from vllm_compat._fix import branching
 from vllm_compat._fix.draft import EditedPlugin, Mend
 from vllm_compat._fix.fixers import arguments, attributes, imports, overrides, parameters, strings
 from vllm_compat._fix.job import Job, is_new_break
 from vllm_compat._fix.settling import Scanned, Settlement, settle
+from vllm_compat._rules._finding import Finding
+from vllm_compat._upstream.answers import Answers, source_digest
 from vllm_compat._upstream.release import Release
 
 #: Where edits overlap, the earlier fixer's are made first, and the rest in the next round.
@@ -49,9 +57,31 @@ def upgrade(plugin: EditedPlugin, base: Release, release: Release) -> Settlement
 
 def mark_fixable(scan: Scan, audit: Audit) -> None:
     """By what the fixers propose. Only `fix` spends the second scan that may yet refuse one."""
-    plugin = EditedPlugin(scan.survey.plugin, Path(Path.cwd().anchor))
     for release in scan.releases:
-        if any(is_new_break(finding, release) for finding in audit.findings):
-            for mend in proposals(Job(plugin, scan.survey, audit.findings, scan.base, release)):
-                for finding in mend.findings:
-                    finding.fixable = True
+        by_file = defaultdict(list)
+        for finding in audit.findings:
+            if is_new_break(finding, release) and finding.place.file in scan.survey.files:
+                by_file[scan.survey.files[finding.place.file]].append(finding)
+        if by_file:
+            _mark(scan, release, by_file)
+
+
+def _mark(scan: Scan, release: Release, by_file: Mapping[PluginFile, list[Finding]]) -> None:
+    """The fixers are not asked again about a file whose text and findings are as they were."""
+    memory = Answers(f"{source_digest('_contacts', '_fix')} {scan.base.key} {release.key}")
+    asked: dict[str, list[Finding]] = {}
+    for file, findings in by_file.items():
+        question = digest(file.path, *file.lines, *(f"{f.place} {f.detail}" for f in findings))
+        if (known := memory.get(question)) is None:
+            asked[question] = findings
+            continue
+        for finding, is_fixable in zip(findings, msgspec.json.decode(known), strict=True):
+            finding.fixable |= is_fixable
+    plugin = EditedPlugin(scan.survey.plugin, Path(Path.cwd().anchor))
+    job = Job(plugin, scan.survey, list(chain(*asked.values())), scan.base, release)
+    mended = {id(finding) for mend in proposals(job) for finding in mend.findings}
+    for question, findings in asked.items():
+        memory.put(question, [id(finding) in mended for finding in findings])
+        for finding in findings:
+            finding.fixable |= id(finding) in mended
+    memory.save()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from vllm_compat._contacts.contact import CallContact
 from vllm_compat._contacts.lineage import Lineage, UpstreamLayer
@@ -56,8 +57,11 @@ def _call_for_plugin(scene: Scene, stub: Target) -> UpstreamCall | None:
 
 
 def _is_called(scene: Scene, function: Target) -> bool:
-    for contact in scene.contacts:
-        is_named = isinstance(contact, CallContact) and contact.target.path[-1:] == function.path
-        if is_named and function in symbol(scene.release, contact.target).homes:
-            return not scene.patches_out(function)
-    return False
+    names = [name for name in _called(scene) if name.path[-1:] == function.path]
+    is_called = any(function in symbol(scene.release, name).homes for name in names)
+    return is_called and not scene.patches_out(function)
+
+
+@lru_cache(maxsize=1)
+def _called(scene: Scene) -> set[Target]:
+    return {contact.target for contact in scene.contacts if isinstance(contact, CallContact)}

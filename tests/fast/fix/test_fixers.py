@@ -258,8 +258,9 @@ def test_what_needs_judgement_is_listed(toy, name):
 def test_scan_marks_what_fix_mends(toy):
     toy.releases({"m": f"def f{BODY}def lost(): ..."}, {"m": "", "n": f"def f{BODY}"})
     toy.plugin("from vllm.m import f, lost\n")
-    marks = {finding["target"]: finding["fixable"] for finding in toy.scan().findings}
-    assert marks == {"vllm.m.f": True, "vllm.m.lost": False}
+    for _ in ("first", "from the cache"):
+        marks = {finding["target"]: finding["fixable"] for finding in toy.scan().findings}
+        assert marks == {"vllm.m.f": True, "vllm.m.lost": False}
     assert [each["target"] for each in toy.fix().left] == ["vllm.m.lost"]
     assert toy.main.read_text() == dedent("""
         from vllm.m import lost
