@@ -31,4 +31,14 @@ CASES = [
     subclass("the plugin reads it", OLD, NEW, f"{MINE}\n    def run(self): return self.graphs"),
     subclass("nothing read it on the base", "class Base:\n    graphs = False", NEW, MINE),
     subclass("it is only declared", OLD, NEW, "class Mine(Base):\n    graphs: bool"),
+    subclass(
+        "it comes last of many, in a family",
+        "class Root:\n    graphs = idle = kept = False\n"
+        "class Base(Root):\n    graphs = False\ndef build(kind): return kind.graphs, kind.kept",
+        "class Root: ...\nclass Base(Root): ...\ndef build(kind): return kind.kept",
+        "class Own: ...\nclass Mine(Base, Own):\n    mine = 1\n    idle = 1\n    kept = 1\n"
+        "    graphs = True  # here",
+        "missing",
+        target="vllm.m.Root.graphs",
+    ),
 ]

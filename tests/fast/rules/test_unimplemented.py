@@ -26,4 +26,11 @@ CASES = [
     subclass("its subclass has", OLD, NEW, f"{MINE}\nclass Heir(Mine):\n    seed = print{CALLS}"),
     subclass("the default works", OLD, NEW.replace("raise Not", "return Not"), MINE + CALLS),
     subclass("it was a stub on the base", NEW, NEW + "\nmore = 1", MINE + CALLS),
+    subclass(
+        "it comes after another method",
+        OLD,
+        NEW.replace("class Base:", "class Base:\n    def run(self): ..."),
+        f"{MINE}  # here{CALLS}",
+        "missing",
+    ),
 ]
