@@ -170,13 +170,16 @@ class Hierarchy:
             self._files[word] = [file for file in texts if word in texts[file]]
         return self._files[word]
 
-    def spells(self, word: str, pattern: str) -> bool:
-        """Whether a regular expression matches in the plugin. `word` goes in place of ``{}``."""
+    def places(self, word: str, pattern: str) -> Iterator[Place]:
+        """Where a regular expression matches in the plugin. `word` goes in place of ``{}``."""
         regex = re.compile(pattern.replace("{}", rf"\b{re.escape(word)}\b"))
         for file in self.files_with(word):
-            if any(word in line and regex.search(line) for line in file.lines):
-                return True
-        return False
+            for number, line in enumerate(file.lines, 1):
+                if word in line and regex.search(line):
+                    yield Place(file.path, number)
+
+    def spells(self, word: str, pattern: str) -> bool:
+        return any(self.places(word, pattern))
 
     def is_built_by_plugin(self, cls: Layer) -> bool:
         return self.spells(cls.home.name, r"^[^#]*(?<!class ){}\(")

@@ -152,6 +152,17 @@ class Lineage:
     def upstream_defining(self, name: str) -> list[UpstreamLayer]:
         return [layer for layer in self.theirs if name in layer.members]
 
+    def left_standing(self, is_wanted: Callable[[Layer, Member], bool]) -> dict[str, Layer]:
+        """The members of some kind that no nearer class may override, each with its class."""
+        found = {}
+        for at, layer in enumerate(self.layers):
+            for name, member in layer.members.items():
+                if not is_wanted(layer, member):
+                    continue
+                if not any(nearer.may_define(name) for nearer in self.layers[:at]):
+                    found[name] = layer
+        return found
+
     def layer_at(self, home: Target) -> UpstreamLayer | None:
         return next((layer for layer in self.theirs if layer.home == home), None)
 

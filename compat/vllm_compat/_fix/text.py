@@ -128,8 +128,9 @@ class Document:
 
     def statement_at(self, line: int) -> ast.stmt:
         """The innermost that holds this line. A decorator belongs to its definition."""
-        nodes = sorted(statements(self.file.tree, nested=True), key=start_of)
-        return [node for node in nodes if first_line(node) <= line <= (node.end_lineno or 0)][-1]
+        nodes = statements(self.file.tree, nested=True)
+        around = (node for node in nodes if first_line(node) <= line <= (node.end_lineno or 0))
+        return max(around, key=start_of)
 
     @cached_property
     def _cuts(self) -> list[int]:

@@ -16,7 +16,7 @@ from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._rules._case import Case
 from vllm_compat._upstream.call_texts import RemoteCall, remote_calls
 from vllm_compat._upstream.callers import UpstreamCall
-from vllm_compat._upstream.members import only_raised
+from vllm_compat._upstream.members import sole_raise
 from vllm_compat._upstream.signatures import CallShape, applied, implicit_arguments, signature_of
 
 
@@ -79,7 +79,7 @@ def takes(method: DefNode) -> Signature:
 
 def only_raises(function: DefNode) -> bool:
     """Such a stub did not work on the base either, so nothing that worked calls it."""
-    return only_raised(function) is not None
+    return sole_raise(function) is not None
 
 
 def origin_of(descent: Descent, name: str) -> Target:

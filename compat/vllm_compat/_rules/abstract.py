@@ -35,14 +35,7 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
 
 def _lacking(lineage: Lineage) -> dict[str, Layer]:
     """Each abstract method that is left, with the class that declares it."""
-    found = {}
-    for at, layer in enumerate(lineage.layers):
-        for name, member in layer.members.items():
-            if not (member.is_abstract and _is_enforced(layer)):
-                continue
-            if not any(nearer.may_define(name) for nearer in lineage.layers[:at]):
-                found[name] = layer
-    return found
+    return lineage.left_standing(lambda layer, member: member.is_abstract and _is_enforced(layer))
 
 
 def _is_enforced(layer: Layer) -> bool:

@@ -27,8 +27,9 @@ _HARMLESS = {
 def judge(case: Case[CallContact]) -> Iterator[Finding]:
     target, shape = case.target, case.contact.shape
     complaint = _complaint(case.release, target, shape)
-    names = {case.scene.attribute(each) for each in (target, case.old_target)}
-    if not complaint or not names.isdisjoint(case.scene.patches):
+    if not complaint:
+        return
+    if any(case.scene.attribute(name) in case.scene.patches for name in (target, case.old_target)):
         return
     if not _is_plain(case.release, target) and not _binds(case.base, case.old_target, shape):
         return

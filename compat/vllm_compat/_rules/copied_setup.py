@@ -111,15 +111,11 @@ def _skipped(scene: Scene, lineage: Lineage) -> list[UpstreamLayer]:
     for start in _constructors_called(scene, lineage, own):
         following = [layer for layer in start if layer.may_define(INIT)]
         if following and isinstance(following[0], PluginLayer):
-            if INIT in following[0].users(INIT) or any(map(_is_upstreams, following[0].order)):
+            if INIT in following[0].users(INIT) or scene.hierarchy.lineage(following[0]).theirs:
                 return []  # That one is judged in its own right.
             continue
         run.update(start)
     return [layer for layer in lineage.upstream_defining(INIT) if layer not in run]
-
-
-def _is_upstreams(layer: Layer) -> bool:
-    return isinstance(layer, UpstreamLayer)
 
 
 def _constructors_called(scene: Scene, lineage: Lineage, own: PluginLayer) -> Iterator[list[Layer]]:

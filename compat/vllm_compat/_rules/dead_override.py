@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.lineage import Lineage
 from vllm_compat._contacts.subclasses import Descent, OverrideContact
 from vllm_compat._contacts.typed.collect import TypedAttribute
@@ -86,13 +84,12 @@ def _is_taken_over(case: Case[OverrideContact]) -> bool:
     name, survey = case.contact.node.name, case.scene.survey
     if name.startswith("_"):
         return False
-    call = re.compile(rf"^[^#]*(?<!super\(\))(?<!\bself)(?<!\bcls)\.{name}\(")
-    places = set()
-    for file in case.scene.hierarchy.files_with(f".{name}("):
-        numbers = (number for number, line in enumerate(file.lines, 1) if name in line)
-        places |= {Place(file.path, at) for at in numbers if call.match(file.lines[at - 1])}
+    call = r"^[^#]*(?<!super\(\))(?<!\bself)(?<!\bcls)\.{}\("
+    places = set(case.scene.hierarchy.places(name, call))
+    if not places:
+        return False
     # These are on vLLM's own objects, and are broken themselves.
-    places -= {c.place for c in case.scene.contacts if places and isinstance(c, TypedAttribute)}
+    places -= {c.place for c in case.scene.contacts if isinstance(c, TypedAttribute)}
     return any(getattr(survey.unit_at(place), "name", "") != name for place in places)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from vllm_compat._contacts.contact import CallContact
-from vllm_compat._contacts.lineage import Lineage, UpstreamLayer
+from vllm_compat._contacts.lineage import Layer, UpstreamLayer
 from vllm_compat._contacts.scene import Scene
 from vllm_compat._contacts.subclasses import SubclassContact
 from vllm_compat._declare.target import Target
@@ -14,6 +14,7 @@ from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
 from vllm_compat._upstream.call_texts import calls_named
 from vllm_compat._upstream.callers import UpstreamCall, calls_within
+from vllm_compat._upstream.members import Member
 from vllm_compat._upstream.symbols import symbol
 
 
@@ -22,8 +23,9 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
     before, now = case.contact.descent
     if len(case.scene.hierarchy.heirs(now.cls)) > 1:
         return  # Its own subclasses are judged in its place.
-    known = _stubs(before)
-    for name, stub in _stubs(now).items():
+    known = before.left_standing(_is_stub)
+    for name, layer in now.left_standing(_is_stub).items():
+        stub = layer.target(name)
         if name not in known and (call := _call_for_plugin(case.scene, stub)):
             yield case.finding(
                 Verdict.MISSING,
@@ -35,16 +37,9 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
             )
 
 
-def _stubs(lineage: Lineage) -> dict[str, Target]:
-    """The inherited methods that only raise. The rule `abstract` has those that are so marked."""
-    found = {}
-    for at, layer in enumerate(lineage.layers):
-        for name, member in layer.members.items() if isinstance(layer, UpstreamLayer) else ():
-            if not member.is_stub or member.is_abstract:
-                continue
-            if not any(nearer.may_define(name) for nearer in lineage.layers[:at]):
-                found[name] = layer.target(name)
-    return found
+def _is_stub(layer: Layer, member: Member) -> bool:
+    """An inherited method that only raises. The rule `abstract` has those that are so marked."""
+    return isinstance(layer, UpstreamLayer) and member.is_stub and not member.is_abstract
 
 
 def _call_for_plugin(scene: Scene, stub: Target) -> UpstreamCall | None:

@@ -65,15 +65,16 @@ def member_of(function: DefNode, text: str = "") -> Member:
     names.append("**" * bool(spec.kwarg))
     checksum = zlib.crc32(text.encode(errors="replace"))
     is_deprecated = "deprecated" in decorators or "eprecated" in text
-    is_stub = last_name(only_raised(function)) == "NotImplementedError"
+    raising = sole_raise(function)
+    is_stub = raising is not None and last_name(raising.exc) == "NotImplementedError"
     is_abstract = "abstractmethod" in decorators
     return Member(kind, is_abstract, ",".join(names), checksum, is_deprecated, is_stub)
 
 
-def only_raised(function: DefNode) -> ast.expr | None:
-    """The error, if raising it is all that the function does."""
+def sole_raise(function: DefNode) -> ast.Raise | None:
+    """Its ``raise``, if that is all that the function does."""
     body = function.body[bool(ast.get_docstring(function, clean=False)) :]
-    return body[0].exc if len(body) == 1 and isinstance(body[0], ast.Raise) else None
+    return body[0] if len(body) == 1 and isinstance(body[0], ast.Raise) else None
 
 
 def class_named(release: Release, cls: Target) -> Definition | None:

@@ -154,6 +154,7 @@ CASES = [
                 def prepare(self, a): return a
         """,
     ),
+    subclass("it only raises again", OLD, GONE, MINE.replace("return a", "raise")),
     subclass("the plugin has become its caller", OLD, GONE, f"{DRIVE}{MINE}"),
     subclass(
         "it only hands the call on",

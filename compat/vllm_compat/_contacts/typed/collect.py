@@ -182,8 +182,7 @@ def _advice(survey: Survey, release: Release, base: Release) -> dict[str, Advice
 
 def _lost(base: Release, release: Release, cls: Target, name: str) -> Target | None:
     attribute = Target(cls.module, (*cls.path, name))
-    now = symbol(release, attribute)
-    if not now.is_gone or now.origins or not symbol(release, cls).is_defined:
+    if not symbol(release, attribute).is_gone or not symbol(release, cls).is_defined:
         return None
     return min(symbol(base, attribute).homes, default=None)
 

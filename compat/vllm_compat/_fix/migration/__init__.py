@@ -79,7 +79,8 @@ class _Migration:
             assert isinstance(site, AnchorContact)
             carried = carrying.carry_anchor(self.scene, site)
         index = self._indexes[anchor.version]
-        ways = self._ways(site, exact(index) if anchor is self._history.base else by_version(index))
+        world = exact(index) if anchor is self._history.base else by_version(index)
+        ways = self._ways(site, member, world)
         if not ways:
             raise CannotCarry("its conditions are never met")
         if obstacles := sorted(guard.obstacle for way in ways for guard in way if guard.obstacle):
@@ -94,9 +95,9 @@ class _Migration:
     def _document(self, place: Place) -> Document:
         return self._guards.document(self._survey.files[place.file])
 
-    def _ways(self, site: Contact, world: int) -> Ways:
+    def _ways(self, site: Contact, member: helpers.Member | None, world: int) -> Ways:
         """With the conditions under which a helper carries it out."""
-        if member := self._member(site):
+        if member:
             return self._guards.ways_to(member.call, world)
         ways = self._guards.ways_to(site.place, world)
         if isinstance(site, PatchContact) and site.via:
