@@ -180,11 +180,12 @@ def _scores(
     home = before[0].target if before else target
     is_telling = bool(before) and not (len(target.path) > 1 and hasattr(before[0].node, "value"))
     scores: dict[Target, float] = {}
-    for candidate in (
-        *_namesakes(code, target),
-        *_members(code, owner),
-        *_members(code, home.owner),
-    ):
+    candidates = dict.fromkeys(_namesakes(code, target))
+    for holder in (owner, home.owner):
+        # To follow the names that it had before would parse all that it imports.
+        had = set(_members(base, holder)) if before and base else set()
+        candidates |= dict.fromkeys(each for each in _members(code, holder) if each not in had)
+    for candidate in candidates:
         found = code.resolve(candidate)
         if not found.is_defined or (before and base and base.resolve(candidate).is_defined):
             continue

@@ -28,8 +28,10 @@ from vllm_compat._errors import CompatError
 
 MAX_SECONDS = 900
 _PYTHON = "3.13"
+#: For its jemalloc. It only grows until it is ended, and would spend much time on page faults.
+_ALLOCATOR = "thp:always,narenas:1,dirty_decay_ms:-1,muzzy_decay_ms:-1"
 # Comments by which a file would silence the checker, or bring settings of its own.
-_DIRECTIVE = re.compile(rb"(#\s*(?:ty|type)):|(#\s*//)/")
+_DIRECTIVE = re.compile(rb"(#\s*(?:(?:ty|type)(?=:)|//(?=/))).")
 _FOUND = re.compile(r", found `(.*)`$")
 # None is mostly ruled out in ways that types do not show, and a plain Module may have anything.
 _NOISE = re.compile(r"(?:type|on|found) `(?:None|Module)`|type `Module \| None`")
@@ -96,7 +98,7 @@ class Spot(NamedTuple):
 
 def without_directives(text: bytes) -> bytes:
     """Every line keeps its length."""
-    return _DIRECTIVE.sub(rb"\1\2 ", text)
+    return _DIRECTIVE.sub(rb"\1 ", text)
 
 
 class Checker:
@@ -227,7 +229,7 @@ def _point(position: dict[str, int]) -> Point:
 
 def _start(home: Path) -> subprocess.Popen[bytes]:
     home.mkdir()
-    environment = {"HOME": str(home), "TY_MAX_PARALLELISM": "1"}
+    environment = {"HOME": str(home), "TY_MAX_PARALLELISM": "1", "_RJEM_MALLOC_CONF": _ALLOCATOR}
     try:
         from ty import find_ty_bin
 
