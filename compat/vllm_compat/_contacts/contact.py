@@ -165,6 +165,8 @@ class Replacement:
     home: Target | None = None
     #: For what stands in for a module: all the names that it has, if those are known.
     names: frozenset[str] | None = None
+    #: And the classes in it, by their names there.
+    classes: tuple[tuple[str, Replacement], ...] = ()
     #: Why a replacement that is named does not load.
     problem: str = ""
 

@@ -58,15 +58,15 @@ class ReplacementReader:
         found = []
         for atom in atoms_of(value):
             members, is_complete = self._members(atom)
-            parts = []
+            parts, classes = [], []
             for name, member in members.items():
-                functions = [a for a in atoms_of(member) if isinstance(a, FunctionValue)]
-                if len(functions) == 1:
-                    parts.append(replace(self._part(functions[0], name), binding="staticmethod"))
-            is_complete = is_complete and "__getattr__" not in members
-            found.append(
-                Replacement(tuple(parts), names=frozenset(members) if is_complete else None)
-            )
+                match [a for a in atoms_of(member) if isinstance(a, FunctionValue | ClassValue)]:
+                    case [FunctionValue() as function]:
+                        parts.append(replace(self._part(function, name), binding="staticmethod"))
+                    case [ClassValue()]:
+                        classes.append((name, self.read(member, release)[0]))
+            names = frozenset(members) if is_complete and "__getattr__" not in members else None
+            found.append(Replacement(tuple(parts), names=names, classes=tuple(classes)))
         return tuple(found)
 
     def _members(self, atom: Atom) -> tuple[dict[str, Value], bool]:

@@ -43,6 +43,8 @@ class Case(Generic[C]):
     review: Review | None = None
     #: It is judged only to learn what the base already had, so slow advice can be left out.
     is_background: bool = False
+    #: For a contact that a rule has derived, and that no scene holds: the same on the base.
+    twin: C | None = None
 
     @property
     def release(self) -> Release:
@@ -59,7 +61,7 @@ class Case(Generic[C]):
     @property
     def before(self) -> C | None:
         """The same contact on the base, if it is there at all."""
-        return cast("C | None", self.base_scene.twin(self.contact))
+        return self.twin or cast("C | None", self.base_scene.twin(self.contact))
 
     @property
     def old_target(self) -> Target:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ast
+import re
 from collections.abc import Iterator
 from inspect import Signature
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import PatchContact
 from vllm_compat._contacts.evaluator.frame import Frame
+from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer
 from vllm_compat._contacts.scene import Scene
-from vllm_compat._contacts.subclasses import Descent, OverrideContact
+from vllm_compat._contacts.subclasses import Descent, OverrideContact, SubclassContact
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._rules._case import Case
@@ -70,6 +73,26 @@ def _patching(scene: Scene, patch: PatchContact, before: PatchContact) -> Iterat
             theirs, old = (Target(t.module, (*t.path, part.member)) for t in (theirs, old))
         hands_on = part.builds_on_original or len(part.signatures) > 1
         yield Substitute(part.node, function.scope, theirs, old, hands_on)
+
+
+def own_matches(
+    case: Case[SubclassContact], pattern: re.Pattern[str]
+) -> Iterator[tuple[Place, re.Match[str]]]:
+    """In the code of the subclass's own body that runs on this release."""
+    own = case.contact.descent.now.ours[0]
+    file = own.scope.file
+    for match in pattern.finditer(own.text):
+        line = own.span.start + own.text.count("\n", 0, match.start())
+        statement = file.statements_at(line)[-1]
+        is_remark = "#" in own.text[: match.start()].rpartition("\n")[2]
+        if is_remark or not isinstance(statement, ast.stmt) or _is_text(statement):
+            continue
+        if case.scene.survey.reach_of(file, statement, case.release).may_run:
+            yield Place(file.path, line), match
+
+
+def _is_text(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def takes(method: DefNode) -> Signature:

@@ -14,13 +14,18 @@ from vllm_compat._rules._finding import Finding, Verdict
 def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
     before, now = case.contact.descent
     lacking = _lacking(now)
-    if not lacking or _lacking(before) or _is_only_a_base(case):
+    known = _lacking(before) if lacking else {}
+    if not lacking or any(map(_is_enforced, known.values())) or _is_only_a_base(case):
         return
     for name, layer in lacking.items():
         if not isinstance(layer, UpstreamLayer):
             continue
         effect = "cannot be instantiated: it"
-        if layer.members[name].kind in ("staticmethod", "classmethod"):
+        if not _is_enforced(layer):
+            if known or not now.is_called_by_upstream(name, case.scene.patches_out):
+                continue
+            effect = "is incomplete: it"
+        elif layer.members[name].kind in ("staticmethod", "classmethod"):
             effect = "is incomplete: it"
         method = layer.target(name)
         what = "became abstract" if before.upstream_defining(name) else "is new and abstract"
@@ -35,11 +40,11 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
 
 def _lacking(lineage: Lineage) -> dict[str, Layer]:
     """Each abstract method that is left, with the class that declares it."""
-    return lineage.left_standing(lambda layer, member: member.is_abstract and _is_enforced(layer))
+    return lineage.left_standing(lambda _, member: member.is_abstract)
 
 
 def _is_enforced(layer: Layer) -> bool:
-    """``@abstractmethod`` does nothing without `ABCMeta`."""
+    """Without `ABCMeta` the object is built, and a call gets the empty method."""
     return any(
         ancestor.metaclass == "ABCMeta" or ancestor.home.name in ("ABC", "Protocol")
         for ancestor in layer.order

@@ -13,7 +13,7 @@ from vllm_compat._rules._absence import Absence, absence
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
 from vllm_compat._rules._subclassing import only_raises
-from vllm_compat._upstream.members import is_asked_for, outside_uses
+from vllm_compat._upstream.members import asked_after, outside_uses
 from vllm_compat._upstream.symbols import defines_attribute, symbol
 
 
@@ -28,6 +28,10 @@ def judge(case: Case[OverrideContact]) -> Iterator[Finding]:
     hook = lost[0].before.upstream_defining(node.name)[-1].target(node.name)
     why, successor, change = _loss(case, lost[0], hook)
     if _is_ported(lost[0], node.name, successor):
+        return
+    # vLLM's own calls go to a renamed hook, whoever else still calls the old one.
+    is_renamed = (successor or "").rpartition(".")[2] in _new_hooks(lost[0])
+    if not (is_renamed or lost[0].now.upstream_defining(node.name)) and _is_taken_over(case):
         return
     step = "Move its work to the hook that upstream now calls, or delete it."
     yield case.finding(
@@ -49,12 +53,18 @@ def _is_called(case: Case[OverrideContact], descent: Descent) -> bool:
         return is_called or _is_called_by_plugin(case, lineage)
     if any(layer.may_define(name) for layer in lineage.layers if layer not in lineage.ours):
         return True
-    if lineage.is_called_by_ancestors(name, case.scene.patches_out) or is_asked_for(release, name):
+    if lineage.is_called_by_ancestors(name, case.scene.patches_out):
         return True
-    if _is_taken_over(case):
-        return True
+    if tried_first := asked_after(release, name):
+        return not tried_first <= _new_hooks(descent).keys()
     # Where another class keeps a method of this name, the calls that remain are for that one.
     return bool(outside_uses(release, name)) and not defines_attribute(release, name)
+
+
+def _new_hooks(descent: Descent) -> dict[str, Target]:
+    """The class always has these, so a fallback from one of them to an old name is never taken."""
+    hooks = {name: own.target(name) for own in descent.now.theirs for name in own.members}
+    return {name: hooks[name] for name in hooks if not descent.before.upstream_defining(name)}
 
 
 def _is_as_it_was(descent: Descent, name: str) -> bool:
@@ -103,6 +113,11 @@ def _was_called(case: Case[OverrideContact], descent: Descent) -> bool:
 
 def _loss(case: Case[OverrideContact], descent: Descent, hook: Target) -> Absence:
     if symbol(case.release, hook).is_gone:
+        hooks = _new_hooks(descent)
+        for name in sorted(asked_after(case.release, hook.name) & hooks.keys()):
+            why = f"{hook.owner} has {name} in place of {hook.name}, and never falls back to that"
+            change = case.change(hook, f"was renamed to {hooks[name]}", now=hooks[name])
+            return Absence(why, str(hooks[name]), change)
         return absence(case, hook)
     if descent.now.upstream_defining(hook.name):
         why = f"no code that runs for {descent.now.cls.home.name} calls {hook.name} any more"

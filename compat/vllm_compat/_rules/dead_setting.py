@@ -29,9 +29,11 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
         setting = definers[-1].target(name)
         if not symbol(case.release, setting).is_gone or not _is_read(before, name):
             continue
-        if _is_read(now, name) or case.scene.hierarchy.spells(name, r"""^[^#]*[."']{}"""):
+        if _is_read(now, name):
             continue
         why, successor, change = absence(case, setting)
+        if _is_still_of_use(case, name, successor):
+            continue
         yield case.finding(
             Verdict.MISSING,
             f"{why}; vLLM never reads the value that is set here",
@@ -43,6 +45,15 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
             moved_to=successor,
             change=change,
         )
+
+
+def _is_still_of_use(case: Case[SubclassContact], name: str, successor: str | None) -> bool:
+    """Where the plugin reads it too, it is at fault only if a renamed setting is left unset."""
+    if not case.scene.hierarchy.spells(name, r"""^[^#]*[."']{}"""):
+        return False
+    now, renamed = case.contact.descent.now, (successor or "").rpartition(".")[2]
+    is_set = any(renamed in own.members or own.may_set(renamed) for own in now.ours)
+    return is_set or renamed.strip("_") != name.strip("_")
 
 
 def _settings(cls: ast.ClassDef | ast.Module) -> Iterator[tuple[str, int]]:

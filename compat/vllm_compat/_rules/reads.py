@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from vllm_compat._contacts.contact import ReadContact
+from vllm_compat._contacts.files import Place
 from vllm_compat._declare.target import Target
 from vllm_compat._rules._absence import absence
 from vllm_compat._rules._case import Case, rule
@@ -27,8 +29,26 @@ def judge(case: Case[ReadContact]) -> Iterator[Finding]:
     step = f"Use {moved}." if moved else "Find its successor, or guard the use."
     detail = f"reading it raises AttributeError: {why}"
     yield case.finding(
-        Verdict.MISSING, detail, step, moved_to=moved, change=change, cause="missing"
+        Verdict.MISSING,
+        detail,
+        step,
+        place=_line_of_read(case),
+        moved_to=moved,
+        change=change,
+        cause="missing",
     )
+
+
+def _line_of_read(case: Case[ReadContact]) -> Place:
+    """The contact is where its statement starts, which may be many lines above."""
+    place = case.contact.place
+    file = case.scene.survey.files[place.file]
+    for statement in file.statements_at(place.line)[-1:]:
+        heads = [n for n in ast.iter_child_nodes(statement) if not isinstance(n, ast.stmt)]
+        reads = [n for head in heads for n in ast.walk(head) if isinstance(n, ast.Attribute)]
+        lines = [n.lineno for n in reads if n.attr == case.target.name and n.lineno >= place.line]
+        return Place(place.file, min(lines, default=place.line))
+    return place
 
 
 @fact

@@ -87,6 +87,8 @@ def _is_placeholder(callee: Callee) -> bool:
 def _calls(case: Case[PatchContact], part: Part, subject: Target) -> list[UpstreamCall]:
     release, target = case.release, case.target
     calls = list(calls_to(release, subject))
+    if case.contact.idiom is Idiom.MODULE_SWAP:  # The module's own code has gone with it.
+        calls = [call for call in calls if call.caller.module != target.module]
     homes = {home.module for home in symbol(release, target).homes}
     # Where a plain module only imports the name, no other module's calls reach the replacement.
     is_a_copy = len(target.path) == 1 and target.module not in homes

@@ -7,18 +7,21 @@ from typing import Any, NamedTuple
 
 from vllm_compat._contacts.contact import ContactKind, PatchContact
 from vllm_compat._contacts.evaluator.values import Instance, atoms_of
+from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.hierarchy import Holding
 from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer
 from vllm_compat._contacts.scene import Scene
-from vllm_compat._contacts.subclasses import SubclassContact
+from vllm_compat._contacts.subclasses import OverrideContact, SubclassContact
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import foreign
+from vllm_compat._resolve.scopes import dotted
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Change, Finding, Verdict
 from vllm_compat._rules._subclassing import takes
 from vllm_compat._upstream.call_texts import calls_named
 from vllm_compat._upstream.callers import calls_within
-from vllm_compat._upstream.members import calls_on_attribute
+from vllm_compat._upstream.members import calls_on_attribute, sole_classes
+from vllm_compat._upstream.returns import return_statements
 from vllm_compat._upstream.signatures import (
     CallShape,
     refusal,
@@ -70,14 +73,20 @@ def judge_patch(case: Case[PatchContact]) -> Iterator[Finding]:
     if case.base is case.release or before is None or not before.reach.may_run:
         return
     now, earlier = _stand_in(case.scene, case.contact), _stand_in(case.base_scene, before)
-    if now is None or earlier is None:
-        return
+    if now and earlier:
+        # The rule `signature` judges the methods that a class has.
+        is_class = any(option.is_class for option in case.contact.replacements)
+        yield from _unmet_calls(case, now, earlier, only_lacking=is_class)
+
+
+def _unmet_calls(
+    case: Case[Any], now: _Pair, earlier: _Pair, *, only_lacking: bool, **where: Any
+) -> Iterator[Finding]:
     ours, theirs = now
     for name in sorted({name for layer in theirs.theirs for name in layer.members}):
         if foreign.is_dunder(name) or ours.upstream_defining(name):
             continue
-        # The rule `signature` judges the methods that a class has.
-        if ours.defining(name) and any(option.is_class for option in case.contact.replacements):
+        if only_lacking and ours.defining(name):
             continue
         if earlier[1].defining(name) and _calls_are_alike(case, name):
             continue
@@ -86,12 +95,12 @@ def judge_patch(case: Case[PatchContact]) -> Iterator[Finding]:
             continue
         method = theirs.upstream_defining(name)[-1].target(name)
         if why.complaint:
-            yield _worded(case, ours.cls, why, case.change_of_parameters(method))
+            yield _worded(case, ours.cls, why, case.change_of_parameters(method), **where)
         else:
-            yield _worded(case, ours.cls, why, case.change(method, "is now called"))
+            yield _worded(case, ours.cls, why, case.change(method, "is now called"), **where)
 
 
-def _new_refusal(case: Case[PatchContact], now: _Pair, before: _Pair, name: str) -> _Refusal | None:
+def _new_refusal(case: Case[Any], now: _Pair, before: _Pair, name: str) -> _Refusal | None:
     for why in _refused_calls(case.scene, *now, name):
         if all(why[:2] != old[:2] for old in _refused_calls(case.base_scene, *before, name)):
             return why
@@ -123,7 +132,7 @@ def _class_of_object(scene: Scene, patch: PatchContact) -> Layer | None:
     return None
 
 
-def _calls_are_alike(case: Case[PatchContact], name: str) -> bool:
+def _calls_are_alike(case: Case[Any], name: str) -> bool:
     calls = calls_named(case.release, name, True)
     return not calls or calls <= calls_named(case.base, name, True)
 
@@ -139,6 +148,34 @@ def _refused_calls(scene: Scene, ours: Lineage, theirs: Lineage, name: str) -> I
             continue
         if not scene.replaces(call.caller):
             yield _Refusal(name, complaint, call.place)
+
+
+# Through a hook that returns a class
+
+
+@rule(OverrideContact)
+def judge_returned(case: Case[OverrideContact]) -> Iterator[Finding]:
+    if not case.contact.node.name.endswith(("_cls", "_class")):
+        return
+    for statement in return_statements(case.contact.node):
+        path = dotted(statement.value) if statement.value else []
+        now = path and _look_alike(case.scene, case.contact.layer, path)
+        earlier = now and _look_alike(case.base_scene, case.contact.layer, path)
+        if now and earlier and now[1].checksums != earlier[1].checksums:
+            own = now[0].ours[0]
+            place = Place(own.scope.file.path, own.span.start)
+            yield from _unmet_calls(case, now, earlier, only_lacking=False, place=place)
+
+
+def _look_alike(scene: Scene, holder: PluginLayer, path: list[str]) -> _Pair | None:
+    """A class without a base in vLLM, and the one of vLLM's that its name ends in."""
+    hierarchy = scene.hierarchy
+    ours = hierarchy.lineage(hierarchy.named(holder.scope, path))
+    if not ours.ours or ours.theirs:
+        return None
+    models = [cls for cls in sole_classes(scene.release) if ours.cls.home.name.endswith(cls.name)]
+    model = max(models, key=lambda cls: len(cls.name), default=None)
+    return (ours, hierarchy.lineage(hierarchy.layer_at(model))) if model else None
 
 
 # Through an attribute of a subclass

@@ -16,8 +16,8 @@ from vllm_compat._upstream.symbols import symbol
 @rule(TypedAttribute)
 def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
     found = case.contact.difference
-    if _is_patched_in(case):
-        return
+    if found.how is How.DEFAULTED or _is_patched_in(case):
+        return  # The rule `silent_default` has the former.
     if found.how in (How.GONE, How.UNREAD):
         if not (_is_layer(case) and _is_set_from_outside(case.release, case.target.name)):
             yield _gone(case)

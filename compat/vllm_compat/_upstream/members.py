@@ -28,6 +28,8 @@ _KINDS: dict[str, MemberKind] = {
 _CLASS = re.compile(rb"\nclass (\w+)")
 #: It asks whether a method is overridden, and does not call it.
 _COMPARED = re.compile(r"\.(\w+) is (?:not )?\w+\.\1\b")
+_ASKED = re.compile(r"""(?:get|has)attr\(\s*\w+,\s*["'](\w+)""")
+_ASKS_SELF = re.compile(r"attr\(\s*self,\s*$")
 _OWN = re.compile(
     r"""(?:\bself\.|\bcls\.|super\(\)\.|self\)\.|(?:attr\(\s*self,|_buffer\()\s*["'])(\w+)"""
 )
@@ -89,7 +91,8 @@ def _statements(release: Release, cls: Definition) -> Iterator[tuple[str, ast.st
         yield name, history.bindings[0].node
 
 
-def _methods(release: Release, cls: Target) -> Iterator[tuple[str, DefNode, str]]:
+def methods_of(release: Release, cls: Target) -> Iterator[tuple[str, DefNode, str]]:
+    """Each with its text. For use within a fact."""
     found = class_named(release, cls)
     if found and found.module:
         lines = found.module.text.split("\n")
@@ -105,7 +108,7 @@ def class_body(release: Release, cls: Target) -> ClassBody | None:
     if found is None or not isinstance(found.node, ast.ClassDef):
         return None
     members = {name: Member("value") for name, _ in _statements(release, found)}
-    for name, node, text in _methods(release, cls):
+    for name, node, text in methods_of(release, cls):
         members[name] = member_of(node, text)
     bases = tuple(base.target for base in release.code.classes.bases(found))
     return ClassBody(found.target, bases, members, metaclass_of(found.node))
@@ -125,6 +128,19 @@ def sole_classes(release: Release) -> tuple[Target, ...]:
     return tuple(sole)
 
 
+@fact
+def classes_with_field(release: Release, package: str, name: str) -> tuple[Target, ...]:
+    """The top-level classes of a package whose own body declares this name."""
+    found = []
+    for module in release.code.search("vllm", name, r"^\s+{}:"):
+        is_within = module.name.startswith(f"{package}.")
+        for node in getattr(module.tree, "body", ()) if is_within else ():
+            body = node.body if isinstance(node, ast.ClassDef) else []
+            if any(last_name(getattr(each, "target", None)) == name for each in body):
+                found.append(Target(module.name, (node.name,)))
+    return tuple(found)
+
+
 def metaclass_of(cls: ast.ClassDef) -> str:
     return next((last_name(k.value) for k in cls.keywords if k.arg == "metaclass"), "")
 
@@ -133,7 +149,7 @@ def metaclass_of(cls: ast.ClassDef) -> str:
 def users_within(release: Release, cls: Target) -> dict[str, list[str]]:
     """For each name, the methods that take it from ``self``, ``cls`` or ``super()``."""
     found = defaultdict(list)
-    for method, _, text in _methods(release, cls):
+    for method, _, text in methods_of(release, cls):
         for name in set(_OWN.findall(_COMPARED.sub("", without_remarks(text)))):
             found[name].append(method)
     return dict(found)
@@ -224,9 +240,21 @@ def outside_uses(release: Release, name: str, *classes: str) -> frozenset[Outsid
 
 
 @fact
-def is_asked_for(release: Release, name: str) -> bool:
-    """Whether vLLM has this name in a string, as for ``getattr`` or a remote call."""
-    return bool(release.code.search("vllm", name, r"""^[^#]*["']{}["']"""))
+def asked_after(release: Release, name: str) -> frozenset[str]:
+    """For each string that holds this name, as for ``getattr``, the name that is tried before it.
+
+    That is the one which the function asked for last, or the method's own where it asks ``self``.
+    It is empty where there is none.
+    """
+    found = set()
+    for module in release.code.search("vllm", name, r"""^[^#]*["']{}["']"""):
+        for match in re.finditer(rf"""(?m)^[^#\n]*(?=["']{name}["'])""", module.text):
+            function = module.text[: match.end()].rpartition("def ")[2]
+            if _ASKS_SELF.search(function):
+                found.add(function.partition("(")[0])
+            else:
+                found.add(["", *_ASKED.findall(function)][-1])
+    return frozenset(found)
 
 
 @fact
@@ -258,7 +286,7 @@ def calls_on_attribute(release: Release, cls: Target, attribute: str) -> tuple[H
     """Not those of a method that asks what kind of object it holds."""
     asks = re.compile(rf"(isinstance|hasattr|getattr)\(\s*self\.{attribute}\b")
     found, owner = [], class_named(release, cls)
-    for caller, function, text in _methods(release, cls):
+    for caller, function, text in methods_of(release, cls):
         if f"self.{attribute}." not in text or asks.search(text) or not (owner and owner.module):
             continue
         for match, call in calls_matching(text, rf"(?m)^[^#\n]*?self\.{attribute}\.(\w+)"):

@@ -10,6 +10,8 @@ ABSTRACT = "@abstractmethod\n    def wait(self): ..."
 OLD, NEW = base("pass"), base(ABSTRACT)
 MINE, HERE = "class Mine(Base): ...", "class Mine(Base): ...  # here"
 HEIR = "\nclass Heir(Mine):\n    def wait(self): ..."
+LOOSE = "from abc import abstractmethod\nclass Base:\n    @abstractmethod\n    def old(self): ...\n"
+CALLED = "    @abstractmethod\n    def fresh(self): ...\n    def run(self): self.fresh()\n"
 
 
 CASES = [
@@ -80,5 +82,19 @@ CASES = [
         base(f"def go(self): ...\n    {ABSTRACT}"),
         HERE,
         "missing",
+    ),
+    subclass(
+        "a class without ABCMeta calls it",
+        LOOSE,
+        LOOSE + CALLED,
+        "class Mine(Base):\n    def old(self): ...",
+        "missing",
+        detail="Mine is incomplete: it lacks the abstract method fresh",
+    ),
+    subclass(
+        "the subclass of such a class was never complete",
+        LOOSE,
+        LOOSE + CALLED,
+        "class Mine(Base): ...",
     ),
 ]

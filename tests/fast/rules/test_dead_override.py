@@ -19,6 +19,11 @@ PRIVATE = "class Mine(Base):\n    def _prepare(self, a): return a"
 
 
 FAMILY = "class Root:\n    def prepare(self, a): ...\n"
+SETUP = "class Base:\n    def run(self): self.setup()\n    def setup(self): pass\n"
+FALLBACK = "def find(x):\n    return getattr(x, 'setup', None) or getattr(x, 'prepare')\n"
+FORWARD = (
+    "class Base:\n    def setup(self):\n        if hasattr(self, 'prepare'): self.prepare(1)\n"
+)
 
 
 CASES = [
@@ -203,4 +208,25 @@ CASES = [
         change="vllm.m:Base.prepare is no longer called",
         detail="no code that runs for Mine calls",
     ),
+    subclass(
+        "the fallback to it is for classes without the new hook",
+        OLD,
+        SETUP + FALLBACK,
+        HERE,
+        "missing",
+        moved_to="vllm.m:Base.setup",
+        detail="vllm.m:Base has setup in place of prepare, and never falls back to that",
+    ),
+    subclass("the class lacks the hook that is asked for first", OLD, GONE + FALLBACK, MINE),
+    subclass(
+        "another class's new hook falls back to it",
+        OLD,
+        SETUP + FORWARD.replace("Base", "Other"),
+        HERE,
+        "missing",
+    ),
+    subclass(
+        "its own new hook falls back to it", OLD, FORWARD + "    def run(self): self.setup()", MINE
+    ),
+    subclass("it was renamed, and the plugin calls it too", OLD, RENAMED, DRIVE + HERE, "missing"),
 ]

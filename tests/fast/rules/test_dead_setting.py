@@ -5,6 +5,7 @@ OLD = "class Base:\n    graphs: bool = False\ndef build(kind): return kind.graph
 NEW = OLD.replace("graphs", "capture_mode")
 MINE = "class Mine(Base):\n    graphs = True"
 
+
 CASES = [
     subclass(
         "the setting is gone",
@@ -40,5 +41,18 @@ CASES = [
         "    graphs = True  # here",
         "missing",
         target="vllm.m.Root.graphs",
+    ),
+    subclass(
+        "it was renamed, and the plugin reads it too",
+        OLD,
+        OLD.replace("graphs", "_graphs"),
+        f"{MINE}  # here\n    def run(self): return self.graphs",
+        "missing",
+    ),
+    subclass(
+        "the plugin reads it, and sets both",
+        OLD,
+        OLD.replace("graphs", "_graphs"),
+        f"{MINE}\n    _graphs = True\n    def run(self): return self.graphs",
     ),
 ]

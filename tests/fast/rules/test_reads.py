@@ -5,6 +5,7 @@ NEW = "import vllm.m\ndef new(*args, **kwargs):\n    "
 ENVS = "table = {}\ndef __getattr__(name):\n if name in table: return table[name]()\n raise E"
 CONFIG = "class Config:\n def index(self): ..."
 
+
 CASES = [
     Upgrade(
         "a module's name",
@@ -102,6 +103,14 @@ CASES = [
         f"{G}\n{CONFIG}",
         CONFIG,
         NEW + "if hasattr(args[0], 'index'):\n        return 1\n    return vllm.m.g(1)  # here",
+        "missing",
+    ),
+    Upgrade(
+        "it is far down in a long statement",
+        "LIMIT = 1",
+        "",
+        "import vllm.m\ndef new(*args, **kwargs):\n"
+        "    if (args\n        and vllm.m.LIMIT):  # here\n        pass",
         "missing",
     ),
 ]

@@ -30,6 +30,14 @@ def swap(name, after, code=OWN, verdict="body", before=OLD, **finding):
     return patch(name, before, after, code.replace("Own", "new"), verdict, "Manager", **finding)
 
 
+HOOK = "class Backend:\n    def get_manager_cls(self): ...\n"
+
+
+def returning(name, more=""):
+    hook = f"class Mine(Backend):\n    def get_manager_cls(self): return {name}"
+    return f"{OWN.replace('Own', name)}    {more}\n{hook}"
+
+
 CASES = [
     swap(
         "a swapped class lacks a new method",
@@ -157,6 +165,23 @@ CASES = [
         "signature",
         detail="'b'",
     ),
+    subclass(
+        "a hook returns a look-alike that lacks it",
+        OLD + HOOK,
+        NEW + HOOK,
+        returning("OwnManager"),
+        "missing",
+        detail="OwnManager lacks rank",
+    ),
+    subclass(
+        "the look-alike cannot take the call",
+        OLD + HOOK,
+        WIDER + HOOK,
+        returning("OwnManager"),
+        "signature",
+    ),
+    subclass("the look-alike has it", OLD + HOOK, NEW + HOOK, returning("OwnManager", RANK)),
+    subclass("the returned class is named after nothing", OLD + HOOK, NEW + HOOK, returning("Own")),
 ]
 
 

@@ -27,6 +27,7 @@ def based_on(library, base, field):
 
 
 OTHER = "class D: ...\nsize = 0\n"
+HEIR = "class D(C):\n    "
 
 
 CASES = [
@@ -409,5 +410,47 @@ CASES = [
         using("return c.low()  # here"),
         "missing",
         finding={"moved_to": "vllm.m:C.least", "change": "vllm.m:C.low was renamed"},
+    ),
+    Upgrade(
+        "an object that is only known by its name is set",
+        CONFIG.format("size: int"),
+        CONFIG.format("..."),
+        "def new(a=None, *args, **kwargs):\n    a.cache_config.size = 1  # here",
+        "missing",
+        finding={"kind": "no-op"},
+    ),
+    Upgrade(
+        "only a subclass had it",
+        BARE + HEIR + "size: int",
+        BARE + HEIR + "count: int",
+        using("return c.size  # here"),
+        "missing",
+        finding={"change": "vllm.m:D.size is gone"},
+    ),
+    Upgrade(
+        "another subclass has it now",
+        BARE + HEIR + "size: int",
+        BARE + HEIR + "count: int\nclass E(C):\n    size: int",
+        using("return c.size"),
+        "ok",
+    ),
+    Upgrade(
+        "it survives as a subclass's optional field",
+        OLD,
+        BARE + HEIR + "size: int | None = None\n",
+        using("return c.size  # here"),
+        "missing",
+    ),
+    Upgrade(
+        "another class of the plugin's keeps a namesake under the same attribute",
+        OLD,
+        BARE,
+        using(
+            "A(), B()",
+            top="class Sub(C): ...\nclass Own:\n size = 1\n"
+            "class A:\n def __init__(self):\n  self.part = Own()\n"
+            "class B:\n def __init__(self):\n  self.part = Sub()\n  self.part.size  # here",
+        ),
+        "missing",
     ),
 ]

@@ -27,6 +27,14 @@ def subclass(call):
     return f"class Sub(C):\n    def go(self):\n        {call}"
 
 
+SPARE = "from vllm.m import f\ndef new(*args, **kwargs):\n    f(1, fast=True, **kwargs)"
+GATHERS = "class C:\n    def gather(self) -> {}: ..."
+KEEPS = (
+    "from vllm.m import C\nclass Sub(C):\n    def go(self, sink):\n        got = self.gather(){}\n"
+    "        {}\ndef new(*args, **kwargs): Sub()"
+)
+
+
 CASES = [
     Upgrade(
         "a method gains a required parameter",
@@ -364,5 +372,42 @@ CASES = [
         "def new(self, *args, **kwargs):\n    again(self)",
         "body",
         target="vllm.m:C.run",
+    ),
+    Upgrade(
+        "a keyword now falls among the others",
+        "def f(a, fast=False, **rest): ...",
+        "def f(a, **rest): ...",
+        SPARE + "  # here",
+        "signature",
+        finding={"detail": "`fast` now lands among the other keywords"},
+    ),
+    Upgrade(
+        "it is taken out of them",
+        "def f(a, fast=False, **rest): ...",
+        "def f(a, **rest): rest.get('fast')",
+        SPARE,
+        "ok",
+    ),
+    Upgrade(
+        "they have taken its place",
+        "def f(a, fast=False): ...",
+        "def f(a, **rest): ...",
+        SPARE,
+        "ok",
+    ),
+    Upgrade(
+        "a result became a tuple",
+        GATHERS.format("list[int]"),
+        GATHERS.format("tuple[list[int], int]"),
+        KEEPS.format("  # here", "sink(got)"),
+        "signature",
+        finding={"detail": "takes it for a single value"},
+    ),
+    Upgrade(
+        "that result is only handed back",
+        GATHERS.format("list[int]"),
+        GATHERS.format("tuple[list[int], int]"),
+        KEEPS.format("", "return got"),
+        "ok",
     ),
 ]

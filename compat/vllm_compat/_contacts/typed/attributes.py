@@ -5,15 +5,15 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from typing import TypeGuard
 
 from vllm_compat._contacts.typed.checker import Fault
 from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.hints import Guess
-from vllm_compat._contacts.typed.model import CLASS
+from vllm_compat._contacts.typed.model import CLASS, Type, UnionMember
 from vllm_compat._contacts.typed.origins import changed_origin
 from vllm_compat._contacts.typed.shims import defines
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
+from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import last_name
 
 _CLASS = re.compile(r"^class (\w+)(?:\(([^:]*?)\))?:", re.MULTILINE)
@@ -32,7 +32,9 @@ def compare_attribute(pair: Pair, node: ast.Attribute, *, is_store: bool) -> Dif
     use = f"uses its `{node.attr}`"
     if origin := changed_origin(pair, node.value, use):
         return origin
-    if before is None or len(before.target.path) < 2 or pair.target.spots(draft, node):
+    if before is None:
+        return None if is_store else _lost_by_subclass(pair, node)
+    if len(before.target.path) < 2 or pair.target.spots(draft, node):
         return None
     text = pair.target.text_of(before.module)
     if _may_be_set_by_name(text, node.attr):
@@ -42,6 +44,12 @@ def compare_attribute(pair: Pair, node: ast.Attribute, *, is_store: bool) -> Dif
     if is_kept and (origin := changed_origin(pair, node.value, use, classes_count=True)):
         return at(node, origin.how, origin.symbol, origin.change, f"it has no `{node.attr}`")
     return at(node, How.UNREAD if is_store else How.GONE, before.target, "is gone")
+
+
+def compare_default(pair: Pair, probe: ast.Attribute) -> Difference | None:
+    """For ``getattr(a, "b", default)``, where the checker misses ``a.b`` on the target."""
+    found = compare_attribute(pair, probe, is_store=False)
+    return found._replace(how=How.DEFAULTED) if found and found.how is How.GONE else None
 
 
 def compare_forwarded(pair: Pair, node: ast.Attribute) -> Difference | None:
@@ -62,16 +70,27 @@ def compare_guessed(pair: Pair, guess: Guess) -> Iterator[Difference]:
         return
     for statement in draft.file.statements_at(guess.line)[-1:]:
         for node in ast.walk(statement):
-            if _is_read(node, guess) and not pair.base.type_of(draft, node.value).present:
-                found = at(node, How.GONE, attribute, "is gone")
-                yield found._replace(receiver=attribute.owner.name)
+            match node:
+                case ast.Attribute(holder, name, ast.Load()):
+                    how = How.GONE
+                case ast.Attribute(holder, name, ast.Store()):
+                    how = How.GONE if isinstance(statement, ast.AugAssign) else How.UNREAD
+                case ast.Call(ast.Name("getattr"), [holder, ast.Constant(str(name)), *default]):
+                    how = How.DEFAULTED if default else How.GONE
+                case _:
+                    continue
+            if (last_name(holder), name) != (guess.holder, attribute.name):
+                continue
+            if holder.end_lineno == guess.line and _may_hold(pair, holder, attribute.owner.name):
+                yield at(node, how, attribute, "is gone")._replace(receiver=attribute.owner.name)
 
 
-def _is_read(node: ast.AST, guess: Guess) -> TypeGuard[ast.Attribute]:
-    if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Load):
-        return False
-    is_named = (last_name(node.value), node.attr) == (guess.holder, guess.attribute.name)
-    return is_named and node.end_lineno == guess.line
+def _may_hold(pair: Pair, holder: ast.expr, cls: str) -> bool:
+    """The checker loses a type on the target where, say, a base class no longer imports."""
+    old = pair.base.type_of(pair.draft, holder)
+    if not old.present:
+        return True
+    return old.is_only(cls) and not pair.target.type_of(pair.draft, holder).present
 
 
 def _may_be_set_by_name(text: str, name: str) -> bool:
@@ -83,18 +102,42 @@ def _is_only_declared_more_widely(pair: Pair, node: ast.Attribute, before: VllmD
     """Whether a subclass of the receiver's declared class has it, and may be what it holds."""
     if is_self(node.value):
         return False
-    declared = pair.target.type_of(pair.draft, node.value).present
-    family = {member.name for member in declared}
-    text = pair.target.text_of(before.module)
-    classes = list(_CLASS.finditer(text)) if family and node.attr in text else []
+    declared = pair.target.type_of(pair.draft, node.value)
+    heirs = _heirs_with(pair.target.text_of(before.module), declared, node.attr)
+    # A field that is None unless it is given does not stand in for a value that was always there.
+    unset = "" if "None" in before.head else rf"\n    {node.attr}:.* = None\n"
+    return any(not (unset and re.search(unset, text)) for text in heirs.values())
+
+
+def _lost_by_subclass(pair: Pair, node: ast.Attribute) -> Difference | None:
+    """The declared class never had it. The code counts on a subclass, and none has it any more."""
+    cls = (
+        None if is_self(node.value) else pair.target.upstream(pair.draft, node.value, of_type=True)
+    )
+    if cls is None or cls.keyword != "class":
+        return None
+    declared = Type("", (UnionMember(cls.target.name),))
+    old, new = pair.base.text_of(cls.module), pair.target.text_of(cls.module)
+    if _heirs_with(new, declared, node.attr) or _may_be_set_by_name(new, node.attr):
+        return None
+    heirs = list(_heirs_with(old, declared, node.attr))
+    if not heirs or not all(f"\nclass {heir}(" in new for heir in heirs):
+        return None
+    return at(node, How.GONE, Target(cls.module, (heirs[0], node.attr)), "is gone")
+
+
+def _heirs_with(module: str, declared: Type, name: str) -> dict[str, str]:
+    """In a module's text, the subclasses of a type that define an attribute, with their own."""
+    family, found = {member.name for member in declared.present}, {}
+    classes = list(_CLASS.finditer(module)) if family and name in module else []
     for index, cls in enumerate(classes):
         if family.isdisjoint(re.findall(r"\w+", cls[2] or "")):
             continue
         family.add(cls[1])
-        end = classes[index + 1].start() if index + 1 < len(classes) else len(text)
-        if defines(text[cls.end() : end], node.attr):
-            return True
-    return False
+        end = classes[index + 1].start() if index + 1 < len(classes) else len(module)
+        if defines(module[cls.end() : end], name):
+            found[cls[1]] = module[cls.end() : end]
+    return found
 
 
 def compare_store(pair: Pair, node: ast.Attribute) -> Difference | None:

@@ -31,6 +31,8 @@ class Landing(NamedTuple):
     missing: list[str]
     twice: list[str]
     surplus: int
+    #: The keywords that only a ``**`` takes.
+    swallowed: list[str]
 
     @property
     def binds(self) -> bool:
@@ -122,8 +124,7 @@ def land(arguments: Arguments, signature: Signature) -> Landing:
     for name, value in arguments.keywords.items():
         parameter = signature.parameters.get(name)
         if parameter is None or parameter.kind not in _BY_NAME:
-            if Parameter.VAR_KEYWORD not in kinds:
-                unknown.append(name)
+            unknown.append(name)
             continue
         if name in filled:
             twice.append(name)
@@ -139,4 +140,6 @@ def land(arguments: Arguments, signature: Signature) -> Landing:
     surplus = max(len(arguments.positionals) - len(by_position), 0)
     if Parameter.VAR_POSITIONAL in kinds:
         surplus = 0
-    return Landing(signature, landed, unknown, missing, twice, surplus)
+    if Parameter.VAR_KEYWORD in kinds:
+        return Landing(signature, landed, [], missing, twice, surplus, unknown)
+    return Landing(signature, landed, unknown, missing, twice, surplus, [])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import re
 from collections.abc import Iterable, Mapping
 from inspect import Parameter, Signature
 
@@ -71,7 +72,7 @@ def compare_call(pair: Pair, call: ast.Call, doubted: Mapping[ast.expr, Type]) -
     if after is None:
         return None
     fits = after.binds and not _refused(after, doubted)
-    if fits and not (arguments.positionals and _has_a_new_head(pair, call)):
+    if fits and not ((arguments.positionals or after.swallowed) and _has_a_new_head(pair, call)):
         return None
     is_exact = isinstance(call.func, ast.Attribute) and is_super(call.func.value)
     # A new method of vLLM's can come before the one that `super()` found in another base.
@@ -79,7 +80,7 @@ def compare_call(pair: Pair, call: ast.Call, doubted: Mapping[ast.expr, Type]) -
     before = _best(pair.base.signatures(draft, call), arguments)
     if symbol is None or before is None:
         return None
-    fault = _fault(arguments, doubted, before, after)
+    fault = _fault(arguments, doubted, before, after) or _swallowed(pair, call, before, after)
     if fault is None or (after.binds and len(signatures) > 1):
         return None
     how, change, detail = fault
@@ -131,6 +132,19 @@ def _fault(
             change = f"now takes `{now.annotation.text}` for `{now.name}`"
             return How.REFUSED, change, f"the call passes `{value.text}`"
     return None
+
+
+def _swallowed(
+    pair: Pair, call: ast.Call, before: Landing, after: Landing
+) -> tuple[How, str, str] | None:
+    """A keyword whose parameter went, beside a ``**`` that was there for other things."""
+    had_rest = any(p.kind is Parameter.VAR_KEYWORD for p in before.signature.parameters.values())
+    lost = [name for name in after.swallowed if name in before.signature.parameters]
+    now = pair.target.upstream(pair.draft, call.func) if lost and had_rest else None
+    if now is None or re.search(rf"""["']{lost[0]}["']|super\(\)\.\w+\([^)]*\*\*""", now.block):
+        return None
+    change = difference(before.signature, after.signature)
+    return How.SHIFTED, change, f"the argument for `{lost[0]}` now lands among the other keywords"
 
 
 def _shift(positionals: list[ast.expr], before: Landing, after: Landing) -> str | None:

@@ -69,7 +69,12 @@ class Use(NamedTuple):
     def holder(self) -> str:
         """The ``b`` of ``a.b.name``."""
         named = getattr(self.path[-1], "func", self.path[-1])
-        return getattr(getattr(named, "value", None), "attr", "")
+        holder = getattr(getattr(named, "value", None), "attr", "")
+        # Where the class itself builds the object, no other can be in its place.
+        classes = [node for node in self.path if isinstance(node, ast.ClassDef)]
+        built = f"self.{holder} = {self.difference.receiver}("
+        is_built = dotted(named)[:-2] == ["self"] and classes
+        return "" if is_built and built in self.file.text_of(classes[-1]) else holder
 
     @property
     def is_upkeep(self) -> bool:
@@ -155,7 +160,7 @@ def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> lis
     kept = []
     for use in uses:
         how, symbol = use.difference.how, use.difference.symbol
-        if how is How.GONE:
+        if how in (How.GONE, How.DEFAULTED):
             is_own = symbol in adopted or firsts[symbol, use.function].difference.how is How.UNREAD
         else:
             is_own = use.sets_on_self and (symbol.name in read or use.is_upkeep)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from vllm_compat._contacts.typed.attributes import (
     compare_attribute,
+    compare_default,
     compare_forwarded,
     compare_guessed,
     compare_store,
@@ -22,7 +23,7 @@ from vllm_compat._contacts.typed.checker import Complaint, Fault
 from vllm_compat._contacts.typed.differences import Difference
 from vllm_compat._contacts.typed.guards import is_guarded, is_question
 from vllm_compat._contacts.typed.model import CLASS, FUNCTION, Type
-from vllm_compat._contacts.typed.origins import changed_length, changed_origin
+from vllm_compat._contacts.typed.origins import became_a_tuple, changed_length, changed_origin
 from vllm_compat._contacts.typed.sides import Pair
 from vllm_compat._resolve.scopes import last_name
 
@@ -56,6 +57,8 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
             yield compare_attribute(pair, probe, is_store=True)
         elif not is_question(holder):
             yield compare_attribute(pair, probe, is_store=False)
+        elif last_name(holder) == "getattr":
+            yield compare_default(pair, probe)
     for guess in draft.guesses:
         yield from compare_guessed(pair, guess)
     for read in draft.shared_reads:
@@ -73,6 +76,8 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
                 yield changed_origin(pair, argument, f"passes it to `{last_name(call)}`")
     for statement in draft.unpackings:
         yield changed_length(pair, statement)
+    for statement in draft.results:
+        yield became_a_tuple(pair, statement)
 
 
 def _follow(pair: Pair, complaint: Complaint, doubts: Doubts) -> Iterator[Difference | None]:

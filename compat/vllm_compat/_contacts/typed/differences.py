@@ -15,6 +15,8 @@ class How(enum.Enum):
     GONE = "gone"
     #: An attribute is assigned, to no effect any more.
     UNREAD = "unread"
+    #: ``getattr`` now gives its default.
+    DEFAULTED = "defaulted"
     READ_ONLY = "read-only"
     #: The type of an attribute, or of what a call returns.
     RETYPED = "retyped"

@@ -34,6 +34,8 @@ class Draft:
         #: The calls, and the assignments that unpack one, in the functions that are kept.
         self.calls: list[ast.Call] = []
         self.unpackings: list[ast.Assign] = []
+        #: ``name = self.method(...)``
+        self.results: list[ast.Assign] = []
         #: Reads of an attribute of a name that is imported from vLLM.
         self.shared_reads: list[ast.Attribute] = []
         #: For a call such as ``getattr(a, "b")``, the ``a.b`` that was put beside it. For a store
@@ -63,6 +65,8 @@ class Draft:
             elif isinstance(node, ast.Assign):
                 if isinstance(node.targets[0], ast.Name):
                     self._mark_text(node.value)
+                    if dotted(getattr(node.value, "func", node))[:-1] == ["self"]:
+                        self.results.append(node)
                 elif isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Call):
                     self.unpackings.append(node)
             elif isinstance(node, ast.ClassDef):

@@ -7,6 +7,7 @@ seldom does.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._upstream.members import sole_classes
 from vllm_compat._upstream.release import Release
+
+_ASKED = re.compile(r"""getattr\(\s*(?:\w+\.)*(\w+),\s*["'](\w+)["']""")
 
 
 class Hint(NamedTuple):
@@ -102,7 +105,11 @@ def guesses_for(
 ) -> list[Guess]:
     """`lost` gives the attribute of a class, if the base has it and the target does not."""
     guesses: set[Guess] = set()
-    for chain in words_of("\n".join(file.lines), dotted=True):
+    text = "\n".join(file.lines)
+    for match in _ASKED.finditer(text):
+        if (cls := _class_named(match[1], classes)) and (attribute := lost(cls, match[2])):
+            guesses.add(Guess(text.count("\n", 0, match.end(1)) + 1, match[1], attribute))
+    for chain in words_of(text, dotted=True):
         for holder, name in pairwise(chain.split(".")) if "." in chain and "_" in chain else ():
             if (cls := _class_named(holder, classes)) and name and (attribute := lost(cls, name)):
                 numbers = (at for at, line in enumerate(file.lines, 1) if chain in line)

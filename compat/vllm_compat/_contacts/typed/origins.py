@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from vllm_compat._contacts.typed.calls import callee_of, may_call_vllm
@@ -10,6 +11,7 @@ from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.model import CLASS, FUNCTION, Type, is_another_thing
 from vllm_compat._contacts.typed.outline import statements
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
+from vllm_compat._contacts.typed.spans import end_of, start_of
 from vllm_compat._resolve.scopes import DefNode, last_name
 
 _MAX_STEPS = 30
@@ -126,6 +128,24 @@ def changed_length(pair: Pair, statement: ast.Assign) -> Difference | None:
         return None
     change = _length_change(len(names), min(lengths))
     return at(call, How.RETURNS, before.target, change, f"the code {_UNPACKS}")
+
+
+def became_a_tuple(pair: Pair, statement: ast.Assign) -> Difference | None:
+    """For ``a = f()``. The checker is silent where `a` only goes on to code without types."""
+    call, name = statement.value, last_name(statement.targets[0])
+    assert isinstance(call, ast.Call)
+    now = pair.target.upstream(pair.draft, call.func)
+    if not now or "-> tuple[" not in now.head or pair.is_as_before(now.module, now.head):
+        return None
+    if any(member.name == "tuple" for member in pair.base.type_of(pair.draft, call).members):
+        return None
+    around = pair.draft.nodes_around(start_of(call), end_of(call))
+    scope = next((node for node in reversed(around) if isinstance(node, DefNode)), statement)
+    # It may only be handed back, or be told from the old kind of result.
+    if re.search(rf"(return |isinstance\(|, \w+ = ){name}\b", pair.draft.file.text_of(scope)):
+        return None
+    found = _retyping(pair, call, classes_count=False) if name != "_" else None
+    return found and found._replace(detail="the code takes it for a single value")
 
 
 def _returned_lengths(function: DefNode | None) -> set[int]:
