@@ -453,4 +453,13 @@ CASES = [
         ),
         "missing",
     ),
+    Upgrade(
+        "the holder's base class is gone too",
+        {"m": CONFIG.format("size: int"), "n": "class Mixin: ..."},
+        {"m": CONFIG.format("..."), "n": ""},
+        "from vllm.m import CacheConfig\nfrom vllm.n import Mixin  # here\nclass Own(Mixin):\n"
+        " def __init__(self, given: CacheConfig):\n  self.cache_config = given\n"
+        " def go(self):\n  return self.cache_config.size  # here\ndef new(*a, **k): Own",
+        "missing",
+    ),
 ]
