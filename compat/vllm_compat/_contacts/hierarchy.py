@@ -16,9 +16,10 @@ from vllm_compat._contacts.evaluator.values import Atom, ClassValue, Ref, Value,
 from vllm_compat._contacts.evaluator.worlds import exact, in_vllm
 from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer, UpstreamLayer
+from vllm_compat._contacts.registrations import registrations_in
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._declare.target import Target
-from vllm_compat._resolve.scopes import DefNode, assigned, dotted, last_name
+from vllm_compat._resolve.scopes import DefNode, assigned, dotted
 from vllm_compat._upstream.members import Member, OutsideUse, class_body, member_of, metaclass_of
 from vllm_compat._upstream.release import Release
 
@@ -190,12 +191,14 @@ class Hierarchy:
 
     def registered_for(self, lineage: Lineage) -> UpstreamLayer | None:
         """The layer in whose place vLLM builds this class, after ``register_oot``."""
+        return next((layer for layer, _ in self.registrations(lineage)), None)
+
+    def registrations(self, lineage: Lineage) -> Iterator[tuple[UpstreamLayer, Place]]:
         for file in self.files_with("register_oot"):
-            for key in _registrations(file).get(lineage.cls.home.name, ()):
-                for layer in lineage.theirs:
-                    if key in ("", layer.home.name):
-                        return layer
-        return None
+            for key, line in registrations_in(file).get(lineage.cls.home.name, ()):
+                layers = (layer for layer in lineage.theirs if key in ("", layer.home.name))
+                if layer := next(layers, None):
+                    yield layer, Place(file.path, line)
 
     def holdings(self, holder: PluginLayer) -> list[Holding]:
         if holder not in self._holdings:
@@ -305,34 +308,3 @@ def _bound_by(statement: ast.stmt) -> list[str]:
         case ast.AnnAssign(target, _, value) if value:
             return list(assigned(target))
     return []
-
-
-@lru_cache(maxsize=64)
-def _registrations(file: PluginFile) -> dict[str, list[str]]:
-    """Each class that a file may pass to ``register_oot``, with the names that it stands for."""
-    found = defaultdict(list)
-    for node in ast.walk(file.tree):
-        if isinstance(node, ast.ClassDef):
-            for decorator in node.decorator_list:
-                if last_name(decorator) == "register_oot":
-                    found[node.name].append(_registered_name(decorator))
-        elif isinstance(node, ast.Call) and last_name(node) == "register_oot":
-            for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
-                found[last_name(argument)].append(_registered_name(node))
-        elif isinstance(node, ast.Dict):
-            for key, value in zip(node.keys, node.values, strict=True):
-                if isinstance(key, ast.Constant) and isinstance(key.value, str):
-                    found[last_name(value)].append(key.value)
-        elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Subscript):
-            key = node.targets[0].slice
-            if isinstance(key, ast.Constant) and isinstance(key.value, str):
-                found[last_name(node.value)].append(key.value)
-    return found
-
-
-def _registered_name(call: ast.expr) -> str:
-    """Empty for ``Layer.register_oot``, which takes the name of the class that it is called on."""
-    for node in ast.walk(call):
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            return node.value
-    return ""

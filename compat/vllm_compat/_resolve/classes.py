@@ -182,8 +182,9 @@ class Classes:
             return None
         scope = self.scope(owner.node)
         slot = scope.get(name) or scope.declared.get(name)
-        if slot and isinstance(slot.bindings[-1].node, ast.AnnAssign):
-            return slot.bindings[-1].node
+        field = slot.bindings[-1].node if slot else None
+        if isinstance(field, ast.AnnAssign) and last_name(field.annotation) != "InitVar":
+            return field
         if f"self.{name}" not in owner.module.text:
             return None
         for node in walk_at(owner.node, owner.module.lines_matching(rf"self\.{name}\s*[:=]")):

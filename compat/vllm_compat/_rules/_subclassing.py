@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from inspect import Signature
+from os.path import commonprefix
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import PatchContact
@@ -21,6 +23,10 @@ from vllm_compat._upstream.call_texts import RemoteCall, remote_calls
 from vllm_compat._upstream.callers import UpstreamCall
 from vllm_compat._upstream.members import sole_raise
 from vllm_compat._upstream.signatures import CallShape, applied, implicit_arguments, signature_of
+
+_GPU_LIBRARY = re.compile(r"(?<![a-z])(aiter|amd|deep_gemm|flashinfer|rocm)(?![a-z])")
+_GPU_PLATFORMS = ("vllm.platforms.cuda", "vllm.platforms.rocm")
+_PLATFORM = Target("vllm.platforms.interface", ("Platform",))
 
 
 class Substitute(NamedTuple):
@@ -125,7 +131,7 @@ def swaps_of(scene: Scene, cls: Layer) -> Iterator[PatchContact]:
 def reaches(scene: Scene, lineage: Lineage, layer: PluginLayer, call: UpstreamCall) -> bool:
     """Whether a call that was written for an ancestor's method can get to this layer's."""
     caller = lineage.layer_at(call.caller.owner)
-    if call.receiver == "class":
+    if call.receiver == "class" or _is_for_other_hardware(scene, layer, call.caller):
         return False
     if call.receiver == "super" and caller not in lineage.layers[: lineage.layers.index(layer)]:
         return False
@@ -137,6 +143,20 @@ def reaches(scene: Scene, lineage: Lineage, layer: PluginLayer, call: UpstreamCa
     if keepers:
         return any(keeper.runs(call.caller, scene.patches_out) for keeper in keepers)
     return not scene.replaces(call.caller)
+
+
+def _is_for_other_hardware(scene: Scene, layer: PluginLayer, caller: Target) -> bool:
+    """A plugin can hold several platforms. A class runs on those that lie nearest to it."""
+    if not _GPU_LIBRARY.search(caller.dotted):
+        return False
+    nearness: dict[int, list[Lineage]] = defaultdict(list)
+    for platform in scene.hierarchy.heirs(scene.hierarchy.layer_at(_PLATFORM)):
+        shared = commonprefix([each.home.module.split(".") for each in (platform.cls, layer)])
+        nearness[len(shared)].append(platform)
+    bases = {
+        base.home.module for each in nearness[max(nearness, default=0)] for base in each.theirs
+    }
+    return bool(bases) and bases.isdisjoint(_GPU_PLATFORMS)
 
 
 def remote_calls_to(lineage: Lineage) -> tuple[RemoteCall, ...]:

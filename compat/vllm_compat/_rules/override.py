@@ -177,7 +177,7 @@ class _Fit:
 def _is_named_after(variable: str, cls: str) -> bool:
     """As ``impl_cls`` is after `AttentionImpl`, and ``device_comm_cls`` after its communicator."""
     words = [word for word in variable.lower().split("_") if word not in _FILLERS]
-    parts = re.findall(r"[A-Z][a-z]+", cls.replace("Base", "")) or [cls]
+    parts = re.findall(r"[A-Z][a-z]+", re.sub("Base|Interface", "", cls)) or [cls]
     if not words or not parts[-1].lower().startswith(words[-1]):
         return False
     return all(word in cls.lower() for word in words)
@@ -244,7 +244,9 @@ def _refused_requirement(now: _Fit, before: _Fit | None) -> str | None:
     if any(call.method == now.node.name for call in remote_calls_to(now.lineage)):
         return None  # The rule `remote_call` sees what they pass.
     texts = {text for text in now.texts() if not refusal(now.theirs, text.shape)}
-    if any(not text.shape.is_open and refusal(before.theirs, text.shape) for text in texts):
+    shapes = [text.shape for text in texts if not text.shape.is_open]
+    is_changed = any(refusal(before.theirs, shape) for shape in shapes)
+    if is_changed and not (all(map(now.complaint, shapes)) and any(now.calls(texts))):
         return None  # The calls show what they pass, and have been judged.
     calls = [call for call in now.calls(texts) if call.is_certain]
     if any(not call.shape.is_open for call in calls):

@@ -1,15 +1,19 @@
-"""``getattr`` with a default hides that a field has moved to another class."""
+"""``getattr`` with a default hides the loss of a field that has moved, or that is still needed."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import lru_cache
 
+from vllm_compat._contacts.files import Place
+from vllm_compat._contacts.scene import Scene
 from vllm_compat._contacts.typed.collect import TypedAttribute
 from vllm_compat._contacts.typed.differences import How
 from vllm_compat._contacts.typed.spans import nodes_around
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, last_name
+from vllm_compat._rules._absence import absence
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
 from vllm_compat._upstream.members import classes_with_field
@@ -25,7 +29,18 @@ def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
     if any(len(each.path) > 1 and each.name == old.name for each in case.scene.patches):
         return
     new = _new_home(case)
-    if new is None or _tries_another_way(case, new):
+    if _tries_another_way(case, new or old):
+        return
+    if new is None:
+        if need := _needs(case.scene).get(old):
+            yield case.finding(
+                Verdict.MISSING,
+                f"`{old.owner.name}` has lost `{old.name}`, so this getattr always gives its "
+                f"default, though the plugin relies on it at {need}",
+                "Find its successor.",
+                kind=FindingKind.NO_OP,
+                change=absence(case, old).change,
+            )
         return
     yield case.finding(
         Verdict.MISSING,
@@ -36,6 +51,13 @@ def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
         moved_to=str(new),
         change=case.change(old, f"moved to {new}", now=new),
     )
+
+
+@lru_cache(maxsize=1)
+def _needs(scene: Scene) -> dict[Target, Place]:
+    """What the plugin also reads with no default. So that was never meant for such a release."""
+    reads = (each for each in reversed(scene.contacts) if isinstance(each, TypedAttribute))
+    return {each.target: each.place for each in reads if each.difference.how is How.GONE}
 
 
 def _new_home(case: Case[TypedAttribute]) -> Target | None:
@@ -59,5 +81,5 @@ def _tries_another_way(case: Case[TypedAttribute], new: Target) -> bool:
                 ast.Name("getattr" | "hasattr"), [holder, ast.Constant(new.name), *_]
             ):
                 holders.add(last_name(holder))
-    is_named = new.owner.name.lower() in text.replace("_", "").lower()
+    is_named = new != case.target and new.owner.name.lower() in text.replace("_", "").lower()
     return is_named or len(holders) > 1

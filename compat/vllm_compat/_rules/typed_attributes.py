@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from vllm_compat._contacts.typed.collect import TypedAttribute
-from vllm_compat._contacts.typed.differences import How
+from vllm_compat._contacts.typed.differences import EXTINCT, How
 from vllm_compat._rules._absence import absence
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
@@ -60,6 +60,8 @@ def _gone(case: Case[TypedAttribute]) -> Finding:
     if case.contact.difference.how is How.UNREAD:
         effect, kind = "vLLM no longer reads the value that is set here", FindingKind.NO_OP
     detail = f"`{target.owner.name}` has lost `{target.name}`, so {effect}"
+    if case.contact.difference.detail == EXTINCT:
+        detail = f"`{target.name}` is gone: {EXTINCT}, so {effect}"
     return case.finding(
         Verdict.MISSING,
         detail,

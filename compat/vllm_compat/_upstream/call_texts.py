@@ -111,7 +111,24 @@ def _callee(data: bytes, bracket: int) -> str:
 
 def _shape(data: bytes, bracket: int) -> CallShape | None:
     call = _call(data, bracket)
-    return CallShape.of(call) if call else None
+    return shape_at(call, data, bracket) if call else None
+
+
+def shape_at(call: ast.Call, data: bytes, at: int) -> CallShape:
+    """With the keys of ``**options``, where the function has just written that dict out."""
+    shape = CallShape.of(call)
+    for name in (last_name(each.value) for each in call.keywords if each.arg is None):
+        function = data[data.rfind(b"def ", 0, at) + 1 : at].decode(errors="replace")
+        made = list(re.finditer(rf"(?m)^( +){name}(?::[^=\n]+)? = (dict\(|\{{)?", function))
+        if len(made) != 1 or not made[0][2] or re.search(rf"{name}\.pop|del {name}", function):
+            continue
+        entries, indent = function[made[0].end() :], made[0][1]
+        lines = re.match(rf"(?:\n{indent} .*)*", entries)
+        keys = re.findall(
+            rf"""\n{indent}    (?:(\w+)=|["'](\w+)["']:)""", lines[0] if lines else ""
+        )
+        shape = shape._replace(keywords=(*shape.keywords, *map("".join, keys)))
+    return shape
 
 
 def _call(data: bytes, bracket: int) -> ast.Call | None:

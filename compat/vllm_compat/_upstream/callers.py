@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import Definition, Module
 from vllm_compat._resolve.scopes import DefNode, children_at, dotted, last_name, walk_at
-from vllm_compat._upstream.call_texts import CALLS_LATER
+from vllm_compat._upstream.call_texts import CALLS_LATER, shape_at
 from vllm_compat._upstream.index import SourceIndex
 from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import (
@@ -80,6 +80,9 @@ def _sites(module: Module, names: set[str]) -> Iterator[_Site]:
             elif isinstance(callee, ast.Call) and last_name(callee).endswith(("_cls", "_class")):
                 callee = callee.func
             if isinstance(callee, ast.Name | ast.Attribute) and last_name(callee) in names:
+                if shape.is_open and callee is node.func:
+                    before = "\n".join(module.lines[: node.lineno]).encode(errors="replace")
+                    shape = shape_at(node, before, len(before))
                 yield _Site(module, callee, shape, within)
         inside = (*within, node) if isinstance(node, DefNode | ast.ClassDef) else within
         stack += [(child, inside) for child in children_at(node, lines)][::-1]

@@ -25,6 +25,7 @@ from vllm_compat._upstream.signatures import (
 )
 
 OriginKind = Literal["module", "class", "function", "variable", "outside"]
+DEFINES_ATTRIBUTE = r"^\s+((async )?def {}|(self\.)?{}( =|:) )"
 _MAX_EXCERPT_LINES = 200
 
 
@@ -239,7 +240,7 @@ def _head(lines: list[str]) -> str:
 @fact
 def defines_attribute(release: Release, name: str) -> bool:
     """Whether any class of vLLM's has a method, field or attribute of this name."""
-    return bool(release.code.search("vllm", name, r"^\s+((async )?def {}|(self\.)?{}( =|:) )"))
+    return bool(release.code.search("vllm", name, DEFINES_ATTRIBUTE))
 
 
 @fact

@@ -189,8 +189,10 @@ class Program:
         target = Target(module, (name,) if name else ())
         root, dotted = target.root, target.dotted
         if root == "vllm":
-            if not objects.require(frame, dotted, importing=True):
-                self.trace.imports[TracedImport(frame.place, target, frame.unit)] |= frame.marked
+            worlds, trace = frame.marked, self.trace
+            is_caught = objects.require(frame, dotted, importing=True)
+            imports = trace.caught_imports if is_caught else trace.imports
+            imports[TracedImport(frame.place, target, frame.unit)] |= worlds
             return
         self.possible_raises += root not in sys.stdlib_module_names and root != "packaging"
         self.trace.needs[frame.own_unit].update(self.modules_for(dotted))

@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterator
 
 from vllm_compat._contacts.typed.checker import Fault
-from vllm_compat._contacts.typed.differences import Difference, How, at
+from vllm_compat._contacts.typed.differences import EXTINCT, Difference, How, at
 from vllm_compat._contacts.typed.hints import Guess
 from vllm_compat._contacts.typed.model import CLASS, Type, UnionMember
 from vllm_compat._contacts.typed.origins import changed_origin
 from vllm_compat._contacts.typed.shims import defines
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
 from vllm_compat._declare.target import Target
-from vllm_compat._resolve.scopes import last_name
+from vllm_compat._resolve.scopes import dotted, last_name
 
 _CLASS = re.compile(r"^class (\w+)(?:\(([^:]*?)\))?:", re.MULTILINE)
 
@@ -34,8 +34,12 @@ def compare_attribute(pair: Pair, node: ast.Attribute, *, is_store: bool) -> Dif
         return origin
     if before is None:
         return None if is_store else _lost_by_subclass(pair, node)
-    if len(before.target.path) < 2 or pair.target.spots(draft, node):
+    if len(before.target.path) < 2:
         return None
+    if pair.target.spots(draft, node):
+        now = pair.target.upstream(draft, node)
+        if now is None or ": InitVar[" not in now.lines[now.at.line - 1]:
+            return None
     text = pair.target.text_of(before.module)
     if _may_be_set_by_name(text, node.attr):
         return None
@@ -79,10 +83,28 @@ def compare_guessed(pair: Pair, guess: Guess) -> Iterator[Difference]:
                     how = How.DEFAULTED if default else How.GONE
                 case _:
                     continue
-            if (last_name(holder), name) != (guess.holder, attribute.name):
+            if name != attribute.name or holder.end_lineno != guess.line:
                 continue
-            if holder.end_lineno == guess.line and _may_hold(pair, holder, attribute.owner.name):
-                yield at(node, how, attribute, "is gone")._replace(receiver=attribute.owner.name)
+            found = at(node, how, attribute, "is gone")
+            if not guess.holder:
+                if how is not How.UNREAD and not _is_foreign(pair, holder):
+                    known = (
+                        pair.base.upstream(draft, node) if isinstance(node, ast.Attribute) else None
+                    )
+                    yield (
+                        found._replace(symbol=known.target)
+                        if known
+                        else found._replace(detail=EXTINCT)
+                    )
+            elif last_name(holder) == guess.holder and _may_hold(
+                pair, holder, attribute.owner.name
+            ):
+                yield found._replace(receiver=attribute.owner.name)
+
+
+def _is_foreign(pair: Pair, holder: ast.expr) -> bool:
+    """Whether it is a module, or comes from a global that has nothing to do with vLLM."""
+    return any(map(pair.draft.is_unrelated, dotted(holder)[:1]))
 
 
 def _may_hold(pair: Pair, holder: ast.expr, cls: str) -> bool:

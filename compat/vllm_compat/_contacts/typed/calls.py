@@ -196,15 +196,24 @@ def callee_of(side: Side, draft: Draft, call: ast.Call) -> Target | None:
     found = side.upstream(draft, call.func)
     if found and (found.keyword or isinstance(call.func, ast.Subscript)):
         return found.target
-    inherited = _vllm_class(side, draft, call.func, of_type=False)
-    if inherited:
-        return inherited
+    for named in _classes_called(draft, call):
+        if inherited := _vllm_class(side, draft, named, of_type=False):
+            return inherited
     if not side.spots(draft, call.func):
         return None
     layer = _vllm_class(side, draft, call.func, of_type=True)
     if layer:
         return Target(layer.module, (*layer.path, "forward"))
     return found.target if found else None
+
+
+def _classes_called(draft: Draft, call: ast.Call) -> list[ast.expr]:
+    """A generated constructor, as a dataclass has, is defined nowhere but by its class."""
+    func = call.func
+    if not (isinstance(func, ast.Attribute) and func.attr == "__init__" and is_super(func.value)):
+        return [func]
+    around = draft.nodes_around(start_of(call), end_of(call))
+    return next((node.bases for node in reversed(around) if isinstance(node, ast.ClassDef)), [])
 
 
 def _vllm_class(side: Side, draft: Draft, named: ast.expr, *, of_type: bool) -> Target | None:

@@ -14,6 +14,7 @@ from vllm_compat._contacts.evaluator.statements import caught_names, recovering
 from vllm_compat._contacts.evaluator.values import FunctionValue, atoms_of
 from vllm_compat._contacts.evaluator.worlds import exact, in_vllm
 from vllm_compat._contacts.files import Place, PluginFile
+from vllm_compat._contacts.hierarchy import hierarchy_of
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._contacts.typed.differences import Difference, How
 from vllm_compat._contacts.typed.drafts import sets_a_switch
@@ -25,11 +26,12 @@ from vllm_compat._contacts.typed.hints import (
     known_classes,
 )
 from vllm_compat._contacts.typed.outline import names_read, statements
-from vllm_compat._contacts.typed.shims import OwnClasses
+from vllm_compat._contacts.typed.shims import OwnClasses, provides
 from vllm_compat._contacts.typed.spans import nodes_around
 from vllm_compat._contacts.typed.upgrade import compare_plugin
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, dotted
+from vllm_compat._upstream.extinct import last_owner, no_longer_used
 from vllm_compat._upstream.release import Release
 from vllm_compat._upstream.symbols import symbol
 
@@ -177,9 +179,18 @@ def _advice(survey: Survey, release: Release, base: Release) -> dict[str, Advice
             new = survey.worlds.followed(release, old.dotted)
             if new != survey.worlds.written(release, old.dotted) and len(new.path) == 1:
                 moved[place.file].add(MovedImport(place.line, old, new))
+    unused = no_longer_used(release, base)
+
+    @cache
+    def extinct(name: str) -> Target | None:
+        owner = last_owner(release, name, base) if name in unused else None
+        return None if owner is None or provides(survey.plugin.files, name) else owner
+
     return {
         path: Advice(
-            hints_for(file, classes, methods), guesses_for(file, classes, lost), sorted(moved[path])
+            hints_for(file, classes, methods),
+            guesses_for(file, classes, lost, extinct),
+            sorted(moved[path]),
         )
         for path, file in survey.files.items()
     }
@@ -193,8 +204,13 @@ def _lost(base: Release, release: Release, cls: Target, name: str) -> Target | N
 
 
 def _patched_methods(survey: Survey, base: Release) -> dict[Place, Target]:
-    """The class that each plain function is patched onto, by the place of its ``def``."""
+    """The class that a function is patched onto or mixed into, by the place of its ``def``."""
     methods: dict[Place, Target] = {}
+    for lineage in hierarchy_of(survey, base).subclasses.values():
+        for mixin in lineage.ours:
+            if all(layer in lineage.ours or not layer.members for layer in mixin.order):
+                places = (Place(mixin.scope.file.path, n.lineno) for n in mixin.methods.values())
+                methods |= dict.fromkeys(places, lineage.theirs[0].home)
     for name, value in survey.installed():
         owner = survey.worlds.written(base, name).owner
         for atom in atoms_of(value) if owner.path and in_vllm(name) else ():

@@ -34,7 +34,7 @@ Doubts = dict[ast.Call, dict[ast.expr, Type]]
 def compare_file(pair: Pair) -> list[Difference]:
     found: dict[object, Difference] = {}
     for difference in filter(None, _compare(pair)):
-        found.setdefault((difference.start, difference.end, difference.symbol), difference)
+        found.setdefault((difference.start, difference.end, difference.symbol.name), difference)
     kept = [difference for difference in found.values() if not is_guarded(pair, difference)]
     kept.sort(key=lambda difference: difference.start)
     return [_with_context(pair, difference) for difference in kept]

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from vllm_compat._contacts.typed.spans import Point, end_of, start_of
 from vllm_compat._declare.target import Target
 
+#: The detail where the object's class is not known, and it does not matter.
+EXTINCT = "no class of vLLM's has it any more"
+
 
 class How(enum.Enum):
     #: An attribute is read, deleted or given to ``replace``.

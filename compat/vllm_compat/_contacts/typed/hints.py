@@ -35,6 +35,7 @@ class Guess(NamedTuple):
     """``….model_config.name``, where `ModelConfig` has lost that name."""
 
     line: int
+    #: Empty where all of vLLM has lost it, so that it does not matter what the object is.
     holder: str
     attribute: Target
 
@@ -101,19 +102,28 @@ def hints_for(
 
 
 def guesses_for(
-    file: PluginFile, classes: Mapping[str, Target], lost: Callable[[Target, str], Target | None]
+    file: PluginFile,
+    classes: Mapping[str, Target],
+    lost: Callable[[Target, str], Target | None],
+    extinct: Callable[[str], Target | None],
 ) -> list[Guess]:
     """`lost` gives the attribute of a class, if the base has it and the target does not."""
+
+    def guess(holder: str, name: str) -> Guess | None:
+        if (cls := _class_named(holder, classes)) and name and (attribute := lost(cls, name)):
+            return Guess(0, holder, attribute)
+        return Guess(0, "", attribute) if (attribute := extinct(name)) else None
+
     guesses: set[Guess] = set()
     text = "\n".join(file.lines)
     for match in _ASKED.finditer(text):
-        if (cls := _class_named(match[1], classes)) and (attribute := lost(cls, match[2])):
-            guesses.add(Guess(text.count("\n", 0, match.end(1)) + 1, match[1], attribute))
+        if found := guess(match[1], match[2]):
+            guesses.add(found._replace(line=text.count("\n", 0, match.end(1)) + 1))
     for chain in words_of(text, dotted=True):
-        for holder, name in pairwise(chain.split(".")) if "." in chain and "_" in chain else ():
-            if (cls := _class_named(holder, classes)) and name and (attribute := lost(cls, name)):
+        for pair in pairwise(chain.split(".")) if "." in chain and "_" in chain else ():
+            if found := guess(*pair):
                 numbers = (at for at, line in enumerate(file.lines, 1) if chain in line)
-                guesses.update(Guess(number, holder, attribute) for number in numbers)
+                guesses.update(found._replace(line=number) for number in numbers)
     return sorted(guesses)
 
 

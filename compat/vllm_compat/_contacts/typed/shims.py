@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from vllm_compat._contacts.files import PluginFile
 from vllm_compat._contacts.typed.outline import statements
-from vllm_compat._resolve.scopes import last_name
+from vllm_compat._contacts.typed.spans import start_of
+from vllm_compat._resolve.scopes import DefNode, last_name, walk_at
 
 _INDENT = re.compile(r"\n([ \t]+)\S")
 _HOLDS = re.compile(r"self\.(\w+) = (\w+)\(")
@@ -30,6 +31,31 @@ def defines(text: str, name: str) -> bool:
         return False
     member = rf"\n{indent[1]}(?:(?:async )?def {name}\(|{name}(?::| =))"
     return bool(re.search(rf"{member}|\bself\.{name} *(?::[^=\n]+)?=[^=]", text))
+
+
+def provides(files: Sequence[PluginFile], name: str) -> bool:
+    """Whether the plugin gives any object this attribute, other than after it has read it."""
+    sets = re.compile(rf"""def {name}\(|setattr\([^,]+,\s*["']{name}["']""")
+    for file in files:
+        lines = [number for number, line in enumerate(file.lines, 1) if name in line]
+        if lines and sets.search("\n".join(file.lines)):
+            return True
+        for node in walk_at(file.tree, lines) if lines else ():
+            if _sets_first(node, name, lines):
+                return True
+    return False
+
+
+def _sets_first(node: ast.AST, name: str, lines: Sequence[int]) -> bool:
+    if isinstance(node, ast.ClassDef):
+        targets = (getattr(n, "targets", None) or [getattr(n, "target", n)] for n in node.body)
+        return any(last_name(target) == name for each in targets for target in each)
+    if isinstance(node, ast.Call) and last_name(node).endswith("Namespace"):
+        return any(keyword.arg == name for keyword in node.keywords)
+    if not isinstance(node, DefNode | ast.Module):
+        return False
+    uses = [n for n in walk_at(node, lines) if isinstance(n, ast.Attribute) and n.attr == name]
+    return bool(uses) and isinstance(min(uses, key=start_of).ctx, ast.Store)
 
 
 class OwnClasses:
