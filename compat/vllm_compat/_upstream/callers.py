@@ -186,6 +186,9 @@ class _Method:
             name.startswith("forward_") and any(a.target.name == "CustomOp" for a in self.ancestors)
         ):
             yield from self.instance_calls(users)
+            if name == "forward_oot" and self.owner.module:
+                calls = _Method(code, self.owner, "forward").calls_in(self.owner.module)
+                yield from (call for call in calls if call.receiver == "self")
         modules = code.search(self.root, name, r"\.{}\s*[(\[,]")
         if len(modules) > _MAX_FILES:
             near = {*users[:_MAX_FILES], *(ancestor.module for ancestor in self.ancestors)}

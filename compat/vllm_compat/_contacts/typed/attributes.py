@@ -86,7 +86,15 @@ def compare_guessed(pair: Pair, guess: Guess) -> Iterator[Difference]:
             if name != attribute.name or holder.end_lineno != guess.line:
                 continue
             found = at(node, how, attribute, "is gone")
-            if not guess.holder:
+            if guess.is_empty:
+                if (
+                    how is How.GONE
+                    and last_name(holder) == guess.holder
+                    and not _is_handed_on(statement, node)
+                ):
+                    change = "is now None unless the user sets it"
+                    yield at(node, How.RETYPED, attribute, change, "the code counts on a value")
+            elif not guess.holder:
                 if how is not How.UNREAD and not _is_foreign(pair, holder):
                     known = (
                         pair.base.upstream(draft, node) if isinstance(node, ast.Attribute) else None
@@ -100,6 +108,11 @@ def compare_guessed(pair: Pair, guess: Guess) -> Iterator[Difference]:
                 pair, holder, attribute.owner.name
             ):
                 yield found._replace(receiver=attribute.owner.name)
+
+
+def _is_handed_on(statement: ast.AST, value: ast.AST) -> bool:
+    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return any(value in (*call.args, *(k.value for k in call.keywords)) for call in calls)
 
 
 def _is_foreign(pair: Pair, holder: ast.expr) -> bool:

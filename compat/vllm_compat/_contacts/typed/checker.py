@@ -60,6 +60,7 @@ _USES = {
     "invalid-await": "awaits it",
     "invalid-base": "subclasses it",
     "invalid-context-manager": "uses it in a `with`",
+    "invalid-match-pattern": "matches it as a class",
     "not-callable": "calls it",
     "not-iterable": "iterates over it",
     "not-subscriptable": "indexes it",

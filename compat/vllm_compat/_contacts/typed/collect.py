@@ -6,7 +6,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import Contact, ContactKind
@@ -18,6 +18,7 @@ from vllm_compat._contacts.hierarchy import hierarchy_of
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._contacts.typed.differences import Difference, How
 from vllm_compat._contacts.typed.drafts import sets_a_switch
+from vllm_compat._contacts.typed.guessing import Guesser
 from vllm_compat._contacts.typed.hints import (
     Advice,
     MovedImport,
@@ -26,14 +27,12 @@ from vllm_compat._contacts.typed.hints import (
     known_classes,
 )
 from vllm_compat._contacts.typed.outline import names_read, statements
-from vllm_compat._contacts.typed.shims import OwnClasses, provides
+from vllm_compat._contacts.typed.shims import OwnClasses
 from vllm_compat._contacts.typed.spans import nodes_around
 from vllm_compat._contacts.typed.upgrade import compare_plugin
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, dotted
-from vllm_compat._upstream.extinct import last_owner, no_longer_used
 from vllm_compat._upstream.release import Release
-from vllm_compat._upstream.symbols import symbol
 
 _OF_CALLS = (How.UNBOUND, How.SHIFTED, How.REFUSED, How.RETURNS)
 _MAX_TRIED_STATEMENTS = 12
@@ -173,34 +172,19 @@ def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> lis
 
 def _advice(survey: Survey, release: Release, base: Release) -> dict[str, Advice]:
     classes, methods = known_classes(survey.plugin.files, base), _patched_methods(survey, base)
-    lost, moved = cache(partial(_lost, base, release)), defaultdict(set)
+    moved = defaultdict(set)
     for (place, old, _), worlds in survey.trace.imports.items():
         if old.path and worlds & exact(survey.index(release)):
             new = survey.worlds.followed(release, old.dotted)
             if new != survey.worlds.written(release, old.dotted) and len(new.path) == 1:
                 moved[place.file].add(MovedImport(place.line, old, new))
-    unused = no_longer_used(release, base)
-
-    @cache
-    def extinct(name: str) -> Target | None:
-        owner = last_owner(release, name, base) if name in unused else None
-        return None if owner is None or provides(survey.plugin.files, name) else owner
-
+    guess = cache(Guesser(survey.plugin.files, classes, base, release).guess)
     return {
         path: Advice(
-            hints_for(file, classes, methods),
-            guesses_for(file, classes, lost, extinct),
-            sorted(moved[path]),
+            hints_for(file, classes, methods), guesses_for(file, guess), sorted(moved[path])
         )
         for path, file in survey.files.items()
     }
-
-
-def _lost(base: Release, release: Release, cls: Target, name: str) -> Target | None:
-    attribute = Target(cls.module, (*cls.path, name))
-    if not symbol(release, attribute).is_gone or not symbol(release, cls).is_defined:
-        return None
-    return min(symbol(base, attribute).homes, default=None)
 
 
 def _patched_methods(survey: Survey, base: Release) -> dict[Place, Target]:

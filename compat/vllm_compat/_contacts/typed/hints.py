@@ -38,6 +38,8 @@ class Guess(NamedTuple):
     #: Empty where all of vLLM has lost it, so that it does not matter what the object is.
     holder: str
     attribute: Target
+    #: The class still has it, but vLLM leaves it at None.
+    is_empty: bool = False
 
 
 class MovedImport(NamedTuple):
@@ -94,26 +96,15 @@ def hints_for(
         owner = methods.get(Place(file.path, node.lineno))
         for parameter in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs):
             name = parameter.arg
-            cls = owner if name in ("self", "cls") else _class_named(name, classes)
+            cls = owner if name in ("self", "cls") else class_named(name, classes)
             if cls and parameter.annotation is None:
                 end = parameter.end_col_offset or 0
                 hints.append(Hint(parameter.lineno, end, cls, is_class=name == "cls"))
     return hints
 
 
-def guesses_for(
-    file: PluginFile,
-    classes: Mapping[str, Target],
-    lost: Callable[[Target, str], Target | None],
-    extinct: Callable[[str], Target | None],
-) -> list[Guess]:
-    """`lost` gives the attribute of a class, if the base has it and the target does not."""
-
-    def guess(holder: str, name: str) -> Guess | None:
-        if (cls := _class_named(holder, classes)) and name and (attribute := lost(cls, name)):
-            return Guess(0, holder, attribute)
-        return Guess(0, "", attribute) if (attribute := extinct(name)) else None
-
+def guesses_for(file: PluginFile, guess: Callable[[str, str], Guess | None]) -> list[Guess]:
+    """`guess` is given the last two words of a chain. Its line does not count."""
     guesses: set[Guess] = set()
     text = "\n".join(file.lines)
     for match in _ASKED.finditer(text):
@@ -127,6 +118,5 @@ def guesses_for(
     return sorted(guesses)
 
 
-def _class_named(variable: str, classes: Mapping[str, Target]) -> Target | None:
-    """One word, such as "request", says too little."""
-    return classes.get(variable.replace("_", "")) if "_" in variable.strip("_") else None
+def class_named(variable: str, classes: Mapping[str, Target]) -> Target | None:
+    return classes.get(variable.replace("_", ""))

@@ -135,7 +135,10 @@ def became_a_tuple(pair: Pair, statement: ast.Assign) -> Difference | None:
     call, name = statement.value, last_name(statement.targets[0])
     assert isinstance(call, ast.Call)
     now = pair.target.upstream(pair.draft, call.func)
-    if not now or "-> tuple[" not in now.head or pair.is_as_before(now.module, now.head):
+    if not now or name == "_" or pair.is_as_before(now.module, now.block):
+        return None
+    before = pair.base.upstream(pair.draft, call.func) if _gives_tuples(now) else None
+    if before is None or any(isinstance(each, ast.Tuple) for each in _results(before.function())):
         return None
     if any(member.name == "tuple" for member in pair.base.type_of(pair.draft, call).members):
         return None
@@ -144,8 +147,17 @@ def became_a_tuple(pair: Pair, statement: ast.Assign) -> Difference | None:
     # It may only be handed back, or be told from the old kind of result.
     if re.search(rf"(return |isinstance\(|, \w+ = ){name}\b", pair.draft.file.text_of(scope)):
         return None
-    found = _retyping(pair, call, classes_count=False) if name != "_" else None
-    return found and found._replace(detail="the code takes it for a single value")
+    detail = "the code takes it for a single value"
+    return at(call, How.RETURNS, before.target, "now returns a tuple", detail)
+
+
+def _gives_tuples(function: VllmDefinition) -> bool:
+    return "-> tuple[" in function.head or bool(_returned_lengths(function.function()))
+
+
+def _results(function: DefNode | None) -> list[ast.expr | None]:
+    nodes = statements(function, nested=False) if function else ()
+    return [node.value for node in nodes if isinstance(node, ast.Return)]
 
 
 def _returned_lengths(function: DefNode | None) -> set[int]:
@@ -153,12 +165,10 @@ def _returned_lengths(function: DefNode | None) -> set[int]:
     if function is None or "overload" in map(last_name, function.decorator_list):
         return set()
     lengths = set()
-    for node in statements(function, nested=False):
-        if not isinstance(node, ast.Return):
-            continue
-        if not isinstance(node.value, ast.Tuple):
+    for result in _results(function):
+        if not isinstance(result, ast.Tuple):
             return set()
-        if any(isinstance(item, ast.Starred) for item in node.value.elts):
+        if any(isinstance(item, ast.Starred) for item in result.elts):
             return set()
-        lengths.add(len(node.value.elts))
+        lengths.add(len(result.elts))
     return lengths
