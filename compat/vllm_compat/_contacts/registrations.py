@@ -12,7 +12,7 @@ from vllm_compat._resolve.scopes import last_name
 
 @lru_cache(maxsize=64)
 def registrations_in(file: PluginFile) -> dict[str, list[tuple[str, int]]]:
-    """Each class that a file may pass to ``register_oot``: the name that it stands for, and where."""
+    """Each class that a file may pass to ``register_oot``, under which name, and on which line."""
     found = defaultdict(list)
     for node in ast.walk(file.tree):
         if isinstance(node, ast.ClassDef):

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from inspect import Signature
-from os.path import commonprefix
+from itertools import takewhile
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import PatchContact
@@ -151,8 +151,8 @@ def _is_for_other_hardware(scene: Scene, layer: PluginLayer, caller: Target) -> 
         return False
     nearness: dict[int, list[Lineage]] = defaultdict(list)
     for platform in scene.hierarchy.heirs(scene.hierarchy.layer_at(_PLATFORM)):
-        shared = commonprefix([each.home.module.split(".") for each in (platform.cls, layer)])
-        nearness[len(shared)].append(platform)
+        parts = zip(platform.cls.home.module.split("."), layer.home.module.split("."), strict=False)
+        nearness[len(list(takewhile(lambda pair: pair[0] == pair[1], parts)))].append(platform)
     bases = {
         base.home.module for each in nearness[max(nearness, default=0)] for base in each.theirs
     }

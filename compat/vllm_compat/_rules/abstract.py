@@ -56,4 +56,9 @@ def _is_only_a_base(case: Case[SubclassContact]) -> bool:
     hierarchy, cls = case.scene.hierarchy, case.contact.descent.now.cls
     if len(hierarchy.heirs(cls)) == 1:
         return False
-    return not (hierarchy.is_built_by_plugin(cls) or hierarchy.is_named_by_string(cls))
+    if hierarchy.is_built_by_plugin(cls) or hierarchy.is_named_by_string(cls):
+        return False
+    # A hook such as ``get_impl_cls`` hands it to vLLM to build.
+    returns = hierarchy.places(cls.home.name, r"^[^#]*\b(return|else) {}(?![.(])")
+    hooks = (getattr(case.scene.survey.unit_at(place), "name", "") for place in returns)
+    return not any(name.endswith(("_cls", "_class")) for name in hooks)

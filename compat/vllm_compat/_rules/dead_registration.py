@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
 
@@ -16,15 +17,16 @@ from vllm_compat._upstream.release import Release, fact
 @rule(SubclassContact)
 def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
     before, survey = case.contact.descent.before, case.scene.survey
+    own = before.cls.home.name
     for layer, place in case.base_scene.hierarchy.registrations(before):
         name, file = layer.home.name, survey.files[place.file]
         if _is_built(case.release, name) or not _is_built(case.base, name):
             continue
-        statement = file.statements_at(place.line)[-1:]
-        if all(survey.reach_of(file, each, case.release).may_run for each in statement):
+        around = [each for each in file.statements_at(place.line) if isinstance(each, ast.stmt)]
+        if all(survey.reach_of(file, each, case.release).may_run for each in around[-1:]):
             yield case.finding(
                 Verdict.MISSING,
-                f"vLLM no longer builds a {name}, so it never puts {before.cls.home.name} in its place",
+                f"vLLM no longer builds a {name}, so it never puts {own} in its place",
                 "Register it under the name of the class that vLLM now builds.",
                 kind=FindingKind.NO_OP,
                 place=place,

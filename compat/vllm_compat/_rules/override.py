@@ -207,7 +207,7 @@ def _newly_refused(now: _Fit, before: _Fit | None) -> set[CallText]:
         return {text for text in texts if text not in old or not before.complaint(text.shape)}
     # A variable's name is a weak sign. The call must have fitted, and have changed.
     fitted = {text[:2] for text in old if not refusal(before.ours, text.shape)}
-    return {text for text in texts - old if text[:2] in fitted or (not old and before.is_covered)}
+    return {text for text in texts - old if text[:2] in fitted}
 
 
 def _is_meant(call: UpstreamCall, before: _Fit | None) -> bool:

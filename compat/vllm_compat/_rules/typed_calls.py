@@ -8,7 +8,7 @@ from dataclasses import replace
 from vllm_compat._contacts.contact import Part
 from vllm_compat._contacts.typed.collect import TypedCall
 from vllm_compat._contacts.typed.differences import How
-from vllm_compat._contacts.typed.forwarders import onward_call
+from vllm_compat._contacts.typed.forwarders import onward_call, popped
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._rules._case import Case, rule
@@ -58,7 +58,8 @@ def _hands_on(part: Part) -> bool:
     function = part.node
     if not (part.builds_on_original and isinstance(function, DefNode) and function.args.vararg):
         return False
-    return not function.args.kwonlyargs and onward_call(function) is not None
+    keeps_some = function.args.kwonlyargs or any(popped(function))
+    return not keeps_some and onward_call(function) is not None
 
 
 def _called(release: Release, target: Target) -> Target:

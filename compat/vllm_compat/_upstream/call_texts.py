@@ -13,7 +13,7 @@ from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import CallShape
 
 _BRACKETS = re.compile(rb"""[()]|#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
-_VARIABLE = re.compile(rb"_cl(?:s|ass)(?:\(\))?\(")
+_VARIABLE = re.compile(rb"_cl(?:s|ass)(?:(?:\(\))?\(|\n)")
 _ASSIGNMENT = re.compile(rb"\s*(\w+) = ")
 _LAST_WORD = re.compile(rb"(def |class )?(\w*)$")
 #: These call their first argument with the others, in another thread.
@@ -44,12 +44,13 @@ def calls_of_chosen_classes(release: Release) -> frozenset[CallText]:
     found = set()
     for module, data in release.code.files("vllm").items():
         for match in _VARIABLE.finditer(data):
-            callee = _callee(data, match.start() + match[0].index(b"("))
-            shape = _shape(data, match.end() - 1)
+            is_call = match[0].endswith(b"(")
+            callee = _callee(data, match.start() + match[0].index(b"(")) if is_call else ""
             is_getter = callee.startswith(("get_", "_get_")) and b"()" not in match[0]
-            if callee and shape and not is_getter:
-                found.add(CallText(module, callee, shape))
-            elif is_getter and (variable := _assigned_to(data, match.start())):
+            if is_call and not is_getter:
+                if callee and (shape := _shape(data, match.end() - 1)):
+                    found.add(CallText(module, callee, shape))
+            elif variable := _assigned_to(data, match.start()):
                 found.update(_calls_in(module, data, variable, f"{variable}("))
     return frozenset(found)
 
@@ -66,7 +67,7 @@ def keys_unpacked(release: Release, module: str, callee: str) -> frozenset[str]:
 
 
 def _assigned_to(data: bytes, at: int) -> str:
-    """``Scheduler``, within ``Scheduler = config.get_scheduler_cls()``."""
+    """``Scheduler``, within ``Scheduler = config.get_scheduler_cls()`` or ``….scheduler_cls``."""
     match = _ASSIGNMENT.match(data, data.rfind(b"\n", 0, at) + 1, at)
     return match[1].decode() if match else ""
 

@@ -67,7 +67,8 @@ def member_of(function: DefNode, text: str = "") -> Member:
     names.append("**" * bool(spec.kwarg))
     checksum = zlib.crc32(text.encode(errors="replace"))
     is_deprecated = "deprecated" in decorators or "eprecated" in text
-    raising = sole_raise(function)
+    # Upstream's bodies are parsed only when they are asked for.
+    raising = sole_raise(function) if not text or "NotImplementedError" in text else None
     is_stub = raising is not None and last_name(raising.exc) == "NotImplementedError"
     is_abstract = "abstractmethod" in decorators
     return Member(kind, is_abstract, ",".join(names), checksum, is_deprecated, is_stub)

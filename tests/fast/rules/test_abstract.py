@@ -97,4 +97,9 @@ CASES = [
         LOOSE + CALLED,
         "class Mine(Base): ...",
     ),
+    subclass(
+        "a hook hands that base to vLLM",
+        *(OLD, NEW, HERE + HEIR + "\ndef get_impl_cls(x):\n    return Heir if x else Mine"),
+        "missing",
+    ),
 ]

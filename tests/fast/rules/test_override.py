@@ -87,6 +87,26 @@ def build(impl_cls, is_sparse):
     return impl_cls(size=1, **more)
 """
 
+INTERFACE = """
+class QueueInterface:
+    def __init__(self, a{}): ...
+def build(config):
+    Queue = config.get_queue_cls()
+    return Queue(a=1{})
+"""
+OPTIONS = "\n    o = {}\n        {},\n    {}\n    {}\n    thing.step(**o)"
+PLATFORMS = {
+    "platforms.interface": "class Platform: ...",
+    "platforms.cuda": "from vllm.platforms.interface import *\nclass CudaPlatform(Platform): ...",
+}
+
+
+def on_platform(name, caller, platform, verdict):
+    before = {**PLATFORMS, "m": base("a")}
+    after = {**PLATFORMS, "m": base("a, b=0"), caller: DRIVER}
+    code = f"import vllm.platforms.cuda\nclass Own(vllm.platforms.{platform}): ...\n"
+    return subclass(name, before, after, code + (MINE if verdict == "ok" else HERE), verdict)
+
 
 CASES = [
     subclass(
@@ -393,9 +413,9 @@ CASES = [
     subclass("it never stood in for upstream's", base("a, b"), inherited("a, b", "1, 2"), MINE),
     subclass(
         "a doubtful call names only old parameters",
-        base("a", rest="def drive(x): x.step(a=1)" + RIVAL),
-        base("z, a", rest="def drive(x): x.step(0, a=1)" + RIVAL.replace("a, b=0", "z, a")),
-        MINE,
+        base("a, b=0", rest="def drive(x): x.step(0, b=1)" + RIVAL),
+        base("a, z=0, b=0", rest="def drive(x): x.step(0, 0, b=1)" + RIVAL.replace("b=", "z, b=")),
+        MINE.replace("a)", "a, b=0)"),
     ),
     subclass(
         "a caller in another module had the same fault",
@@ -458,4 +478,34 @@ CASES = [
             ("it never took that option's keys", ""),
         ]
     ),
+    chosen(
+        "built through a setting",
+        "Impl = config.impl_cls\n    Impl(1)",
+        "Impl = config.get_impl_cls()\n    Impl(1, 2)",
+    ),
+    subclass(
+        "it implements an interface, and is built through a variable",
+        *(INTERFACE.format(more, call) for more, call in [("", ""), (", b=0", ", b=1")]),
+        "class Mine(QueueInterface):\n    def __init__(self, a): ...  # here",
+        "signature",
+    ),
+    subclass(
+        "a required parameter went, and the only call is doubtful",
+        base("a", rest="def drive(x): x.step(1)" + RIVAL),
+        base("", rest="def drive(x): x.step()" + RIVAL.replace("a, b=0", "")),
+        HERE,
+        "signature",
+    ),
+    *(
+        subclass(name, outside("a", "thing.step(1)"), outside("a, b=0", body), code, verdict)
+        for name, body, code, verdict in [
+            ("a dict() is unpacked", OPTIONS.format("dict(", "b=2", ")", ""), HERE, "signature"),
+            ("a written dict is", OPTIONS.format("{", "'b': 2", "}", ""), HERE, "signature"),
+            ("the key is taken out", OPTIONS.format("{", "'b': 2", "}", "o.pop('b')"), MINE, "ok"),
+            ("it holds an old key", OPTIONS.format("dict(", "a=2", ")", ""), MINE, "ok"),
+        ]
+    ),
+    on_platform("only a GPU library's code passes it", "flashinfer", "interface.Platform", "ok"),
+    on_platform("and the plugin runs on CUDA", "flashinfer", "cuda.CudaPlatform", "signature"),
+    on_platform("any other code does", "warm_up", "interface.Platform", "signature"),
 ]

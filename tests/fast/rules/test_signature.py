@@ -16,6 +16,15 @@ def in_class(name, call, code, verdict, target="vllm.m:C", decorator="", **more)
     return Upgrade(name, before, f"{after}def step(c: C):\n {call}", code, verdict, target, **more)
 
 
+OP = """
+class CustomOp:
+    def forward(self, *args, **kwargs): ...
+    def forward_oot(self, *args, **kwargs): ...
+class Op(CustomOp):
+    def apply(self): return self.forward({})
+"""
+
+
 CASES = [
     function(
         "upstream passes a new argument",
@@ -235,5 +244,12 @@ CASES = [
         *(F, WIDER, "def new(*args): ...", "body", "vllm.m:f"),
         assignment="import lib, wrapt\nwrapt.wrap_function_wrapper('vllm.m', 'f', lib.make())",
         kinds=["changed"],
+    ),
+    Upgrade(
+        "an op calls its own forward, which leads to the patched forward_oot",
+        *(OP.format(call) for call in ("x=1", "x=1, ids=2")),
+        "def new(self, x): ...",
+        "signature",
+        "vllm.m:Op.forward_oot",
     ),
 ]

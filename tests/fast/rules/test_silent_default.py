@@ -37,4 +37,12 @@ CASES = [
     asking("the code tries a second object", MOVED, f"return {ASK} or getattr(x, 'trace', False)"),
     asking("the code knows the new class", MOVED, f"return {ASK} or x.debug_config.is_on"),
     asking("it only asks", MOVED, "hasattr(c, 'trace')"),
+    asking(
+        "it is gone, and the plugin also reads it outright",
+        GONE,
+        f"print(c.trace)  # here\n    return {ASK}  # here",
+        "missing",
+        kind="no-op",
+        detail="though the plugin relies on it at",
+    ),
 ]

@@ -29,6 +29,20 @@ def based_on(library, base, field):
 OTHER = "class D: ...\nsize = 0\n"
 HEIR = "class D(C):\n    "
 
+QUEUE = "class C:\n def __init__(self):\n  self.odd_queue = []\n"
+FILLED = "\n    def fill(self):\n        if self.share is None:\n            self.share = 1"
+
+
+def untyped(name, code, verdict="missing", before=QUEUE, after=BARE, **more):
+    return Upgrade(name, before, after, f"def new(x=None, *a, **k):\n    {code}", verdict, **more)
+
+
+def setting_is(name, new, old="0.9", code="2 * x.cache_config.share", verdict="ok"):
+    text = "class CacheConfig:\n    share: float | None = {}"
+    before, after = ({"config.cache": text.format(default)} for default in (old, new))
+    code += "  # here" * (verdict != "ok")
+    return untyped(f"a setting is {name}", code, verdict, before, after)
+
 
 CASES = [
     Upgrade(
@@ -115,7 +129,7 @@ CASES = [
             "replace(c, a=1, b=2)  # here",
             "replace(c, a=1)",
             "getattr(c, 'b')  # here",
-            "getattr(c, 'b', 0)",
+            "getattr(c, 'b', 0)  # here",
             top="from dataclasses import replace",
         ),
         "missing",
@@ -462,4 +476,92 @@ CASES = [
         " def go(self):\n  return self.cache_config.size  # here\ndef new(*a, **k): Own",
         "missing",
     ),
+    untyped(
+        "no class has it any more, so the object's type does not matter",
+        "print(x.odd_queue, x[0].odd_queue)  # here",
+        finding={"detail": "`odd_queue` is gone: no class of vLLM's has it any more"},
+    ),
+    untyped("it is read before it is set", "if x.odd_queue:  # here\n        x.odd_queue = []"),
+    untyped("it is set first", "x.odd_queue = []\n    return x.odd_queue", "ok"),
+    untyped("another class has it", "x.odd_queue", "ok", after=BARE + "class D:\n odd_queue: list"),
+    untyped("the plugin has it", "x.odd_queue\nclass Own:\n odd_queue: list", "ok"),
+    untyped("as a method", "x.odd_queue\nclass Own:\n def odd_queue(self): ...", "ok"),
+    untyped("by name", "setattr(x, 'odd_queue', 1), x.odd_queue", "ok"),
+    untyped("in a namespace", "types.SimpleNamespace(odd_queue=1), x.odd_queue", "ok"),
+    untyped("it is taken from another library", "jax.odd_queue\nimport jax", "ok"),
+    untyped("it is asked for first", "hasattr(x, 'odd_queue') and x.odd_queue", "ok"),
+    untyped(
+        "its class only extended another library's",
+        *("x.odd_queue", "ok"),
+        before="import transformers\n" + QUEUE.replace("C:", "C(transformers.Config):"),
+    ),
+    untyped(
+        "a copy of another library has it too",
+        *("x.odd_queue", "ok"),
+        before={"m": QUEUE, "transformers_utils.own": QUEUE},
+    ),
+    Upgrade(
+        "through self in a mixin",
+        OLD,
+        BARE,
+        using(
+            "Sub", top="class Mixin:\n def go(self):\n  self.size  # here\nclass Sub(Mixin, C): ..."
+        ),
+        "missing",
+    ),
+    Upgrade(
+        "the mixin has it itself",
+        OLD,
+        BARE,
+        using(
+            "Sub", top="class Mixin:\n size = 1\n def go(self): self.size\nclass Sub(Mixin, C): ..."
+        ),
+        "ok",
+    ),
+    Upgrade(
+        "a variable of one word spells its class",
+        *(text.replace("C:", "Pool:") for text in (OLD, BARE)),
+        "def new(pool=None, *args, **kwargs):\n    return pool.size  # here",
+        "missing",
+    ),
+    Upgrade(
+        "a field is now only an argument of the constructor",
+        FIELDS + " b: int",
+        "from dataclasses import InitVar\n" + FIELDS + " b: InitVar[int]",
+        using("return c.b  # here"),
+        "missing",
+    ),
+    Upgrade(
+        "a config's subclass only mirrors the field",
+        *(CONFIG.format(it) for it in ("size: int", "pass")),
+        "from vllm.m import *\nclass Own(CacheConfig):\n"
+        " def __init__(self):\n  self.size = len(self)\n"
+        "def new(c: CacheConfig = None, *args, **kwargs):\n    return c.size  # here",
+        "missing",
+    ),
+    Upgrade(
+        "a class pattern meets a function",
+        BARE,
+        "def C(): ...",
+        "from vllm.m import C\ndef new(x=None, *a, **k):\n match x:\n  case C(): ...  # here",
+        "signature",
+    ),
+    *(
+        Upgrade(
+            f"a string became {name}",
+            "class C:\n mode: str",
+            f"from enum import *\nclass Mode({bases}):\n FAST = 'fast'\nclass C:\n mode: Mode",
+            using(*(f"c.mode {test}{mark}" for test in ("== 'fast'", "in ('fast', 'slow')"))),
+            "signature" if mark else "ok",
+        )
+        for name, bases, mark in [("an enum", "Enum", "  # here"), ("one of str", "str, Enum", "")]
+    ),
+    setting_is("left at None", "None", verdict="signature"),
+    setting_is("None by way of a Field", "Field(default=None)", verdict="signature"),
+    setting_is("None, and is filled in later", "None" + FILLED),
+    setting_is("None, and in a table of defaults", 'None\nLEVELS = {\n    "share": 1,\n}'),
+    setting_is("no longer filled in", "None", old="None" + FILLED, verdict="signature"),
+    setting_is("None, as it was", "None\nmore = 1", old="None"),
+    setting_is("None, which the code expects", "None", code="2 * (x.cache_config.share or 1)"),
+    setting_is("None, and only handed on", "None", code="print(x.cache_config.share)"),
 ]

@@ -34,6 +34,8 @@ KEEPS = (
     "        {}\ndef new(*args, **kwargs): Sub()"
 )
 
+HANDS_ON = "class Sub(C):\n def __init__(self, **more):\n  {}\n  super().__init__(**more)"
+
 
 CASES = [
     Upgrade(
@@ -408,6 +410,49 @@ CASES = [
         GATHERS.format("list[int]"),
         GATHERS.format("tuple[list[int], int]"),
         KEEPS.format("", "return got"),
+        "ok",
+    ),
+    Upgrade(
+        "a result without an annotation became a tuple",
+        *(
+            f"class C:\n    def gather(self):\n        return {it}"
+            for it in ("self.a", "self.a, 1")
+        ),
+        KEEPS.format("  # here", "sink(got)"),
+        "signature",
+    ),
+    Upgrade(
+        "it was one already",
+        *(f"class C:\n    def gather(self):\n        return {it}" for it in ("1, 2", "3, 4")),
+        KEEPS.format("", "sink(got)"),
+        "ok",
+    ),
+    Upgrade(
+        "a constructor's keyword now falls among the others",
+        *(f"class C:\n    def __init__(self, {it}**rest): ..." for it in ("fast=False, ", "")),
+        using("C(fast=True)  # here"),
+        "signature",
+    ),
+    Upgrade(
+        "a subclass hands its arguments on to a dataclass",
+        FIELDS + " b: int",
+        FIELDS,
+        using("Sub(a=1, b=2)  # here", "Sub(a=1)", top=HANDS_ON.format("pass")),
+        "signature",
+        finding={"detail": "by way of `Sub`"},
+    ),
+    Upgrade(
+        "it first takes out a keyword of its own",
+        FIELDS + " b: int",
+        FIELDS,
+        using("Sub(a=1, b=2, own=3)  # here", top=HANDS_ON.format("more.pop('own')")),
+        "signature",
+    ),
+    Upgrade(
+        "it takes out the one that went",
+        FIELDS + " b: int = 0",
+        FIELDS,
+        using("Sub(a=1, b=2)", top=HANDS_ON.format("more.pop('b')")),
         "ok",
     ),
 ]

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
 
 from vllm_compat._contacts.typed.checker import Fault
-from vllm_compat._contacts.typed.differences import EXTINCT, Difference, How, at
-from vllm_compat._contacts.typed.hints import Guess
+from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.model import CLASS, Type, UnionMember
 from vllm_compat._contacts.typed.origins import changed_origin
 from vllm_compat._contacts.typed.shims import defines
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
 from vllm_compat._declare.target import Target
-from vllm_compat._resolve.scopes import dotted, last_name
 
 _CLASS = re.compile(r"^class (\w+)(?:\(([^:]*?)\))?:", re.MULTILINE)
 
@@ -41,7 +38,7 @@ def compare_attribute(pair: Pair, node: ast.Attribute, *, is_store: bool) -> Dif
         if now is None or ": InitVar[" not in now.lines[now.at.line - 1]:
             return None
     text = pair.target.text_of(before.module)
-    if _may_be_set_by_name(text, node.attr):
+    if may_be_set_by_name(text, node.attr):
         return None
     # If its old class still has it, the receiver may be of another class now.
     is_kept = before.head in text
@@ -67,68 +64,7 @@ def compare_forwarded(pair: Pair, node: ast.Attribute) -> Difference | None:
     return compare_attribute(pair, node, is_store=False)
 
 
-def compare_guessed(pair: Pair, guess: Guess) -> Iterator[Difference]:
-    """A guess counts only where the checker knows no better."""
-    draft, attribute = pair.draft, guess.attribute
-    if _may_be_set_by_name(pair.target.text_of(attribute.module), attribute.name):
-        return
-    for statement in draft.file.statements_at(guess.line)[-1:]:
-        for node in ast.walk(statement):
-            match node:
-                case ast.Attribute(holder, name, ast.Load()):
-                    how = How.GONE
-                case ast.Attribute(holder, name, ast.Store()):
-                    how = How.GONE if isinstance(statement, ast.AugAssign) else How.UNREAD
-                case ast.Call(ast.Name("getattr"), [holder, ast.Constant(str(name)), *default]):
-                    how = How.DEFAULTED if default else How.GONE
-                case _:
-                    continue
-            if name != attribute.name or holder.end_lineno != guess.line:
-                continue
-            found = at(node, how, attribute, "is gone")
-            if guess.is_empty:
-                if (
-                    how is How.GONE
-                    and last_name(holder) == guess.holder
-                    and not _is_handed_on(statement, node)
-                ):
-                    change = "is now None unless the user sets it"
-                    yield at(node, How.RETYPED, attribute, change, "the code counts on a value")
-            elif not guess.holder:
-                if how is not How.UNREAD and not _is_foreign(pair, holder):
-                    known = (
-                        pair.base.upstream(draft, node) if isinstance(node, ast.Attribute) else None
-                    )
-                    yield (
-                        found._replace(symbol=known.target)
-                        if known
-                        else found._replace(detail=EXTINCT)
-                    )
-            elif last_name(holder) == guess.holder and _may_hold(
-                pair, holder, attribute.owner.name
-            ):
-                yield found._replace(receiver=attribute.owner.name)
-
-
-def _is_handed_on(statement: ast.AST, value: ast.AST) -> bool:
-    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
-    return any(value in (*call.args, *(k.value for k in call.keywords)) for call in calls)
-
-
-def _is_foreign(pair: Pair, holder: ast.expr) -> bool:
-    """Whether it is a module, or comes from a global that has nothing to do with vLLM."""
-    return any(map(pair.draft.is_unrelated, dotted(holder)[:1]))
-
-
-def _may_hold(pair: Pair, holder: ast.expr, cls: str) -> bool:
-    """The checker loses a type on the target where, say, a base class no longer imports."""
-    old = pair.base.type_of(pair.draft, holder)
-    if not old.present:
-        return True
-    return old.is_only(cls) and not pair.target.type_of(pair.draft, holder).present
-
-
-def _may_be_set_by_name(text: str, name: str) -> bool:
+def may_be_set_by_name(text: str, name: str) -> bool:
     setter = r"(?:setattr|register_buffer|register_parameter|add_module)"
     return bool(name in text and re.search(rf"{setter}\((?:\s*\w+,)?\s*['\"]{name}['\"]", text))
 
@@ -153,7 +89,7 @@ def _lost_by_subclass(pair: Pair, node: ast.Attribute) -> Difference | None:
         return None
     declared = Type("", (UnionMember(cls.target.name),))
     old, new = pair.base.text_of(cls.module), pair.target.text_of(cls.module)
-    if _heirs_with(new, declared, node.attr) or _may_be_set_by_name(new, node.attr):
+    if _heirs_with(new, declared, node.attr) or may_be_set_by_name(new, node.attr):
         return None
     heirs = list(_heirs_with(old, declared, node.attr))
     if not heirs or not all(f"\nclass {heir}(" in new for heir in heirs):

@@ -197,7 +197,7 @@ def callee_of(side: Side, draft: Draft, call: ast.Call) -> Target | None:
     found = side.upstream(draft, call.func)
     if found and (found.keyword or isinstance(call.func, ast.Subscript)):
         return found.target
-    for named in _classes_called(draft, call):
+    for named in [call.func] if side.spots(draft, call.func) else _own_bases(draft, call):
         if inherited := _vllm_class(side, draft, named, of_type=False):
             return inherited
     if not side.spots(draft, call.func):
@@ -208,11 +208,11 @@ def callee_of(side: Side, draft: Draft, call: ast.Call) -> Target | None:
     return found.target if found else None
 
 
-def _classes_called(draft: Draft, call: ast.Call) -> list[ast.expr]:
+def _own_bases(draft: Draft, call: ast.Call) -> list[ast.expr]:
     """A generated constructor, as a dataclass has, is defined nowhere but by its class."""
     func = call.func
     if not (isinstance(func, ast.Attribute) and func.attr == "__init__" and is_super(func.value)):
-        return [func]
+        return []
     around = draft.nodes_around(start_of(call), end_of(call))
     return next((node.bases for node in reversed(around) if isinstance(node, ast.ClassDef)), [])
 

@@ -22,12 +22,11 @@ from vllm_compat._contacts.typed.guessing import Guesser
 from vllm_compat._contacts.typed.hints import (
     Advice,
     MovedImport,
-    guesses_for,
     hints_for,
     known_classes,
 )
 from vllm_compat._contacts.typed.outline import names_read, statements
-from vllm_compat._contacts.typed.shims import OwnClasses
+from vllm_compat._contacts.typed.shims import OwnClasses, defines
 from vllm_compat._contacts.typed.spans import nodes_around
 from vllm_compat._contacts.typed.upgrade import compare_plugin
 from vllm_compat._declare.target import Target
@@ -88,6 +87,15 @@ class Use(NamedTuple):
         return ".__init__(" not in self.file.text_of(function)
 
     @property
+    def is_of_mixin(self) -> bool:
+        """A mixin's ``self`` is given vLLM's class, and so loses what the mixin defines."""
+        named = getattr(self.path[-1], "func", self.path[-1])
+        is_lost = self.difference.how is How.GONE and dotted(named)[:-1] == ["self"]
+        classes = [node for node in self.path if isinstance(node, ast.ClassDef)] if is_lost else []
+        name = self.difference.symbol.name
+        return any(defines(self.file.text_of(cls), name, by_store=False) for cls in classes[-1:])
+
+    @property
     def sets_on_self(self) -> bool:
         return self.difference.how is How.UNREAD and dotted(self.path[-1])[:-1] == ["self"]
 
@@ -144,7 +152,8 @@ def _uses(survey: Survey, release: Release, base: Release) -> list[Use]:
         for each in differences:
             use = Use(file, each, nodes_around(file.tree, each.start, each.end))
             is_a_patch = each.how is How.UNREAD and Place(path, each.start.line) in patches
-            if not is_a_patch and not classes.supply(each.symbol.name, each.receiver, use.holder):
+            is_own = is_a_patch or use.is_of_mixin
+            if not is_own and not classes.supply(each.symbol.name, each.receiver, use.holder):
                 uses.append(use)
     return _without_own_attributes(uses, survey.plugin.files)
 
@@ -155,16 +164,14 @@ def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> lis
     for use in uses:
         firsts.setdefault((use.difference.symbol, use.function), use)
     adopted = {use.difference.symbol for use in firsts.values() if use.sets_on_self}
-    read: set[str] = set()
-    for file in files if any(use.sets_on_self for use in uses) else ():
-        read |= names_read(file)
+    read = cache(lambda: set[str]().union(*map(names_read, files)))
     kept = []
     for use in uses:
         how, symbol = use.difference.how, use.difference.symbol
         if how in (How.GONE, How.DEFAULTED):
             is_own = symbol in adopted or firsts[symbol, use.function].difference.how is How.UNREAD
         else:
-            is_own = use.sets_on_self and (symbol.name in read or use.is_upkeep)
+            is_own = use.sets_on_self and (use.is_upkeep or symbol.name in read())
         if not is_own:
             kept.append(use)
     return kept
@@ -178,11 +185,9 @@ def _advice(survey: Survey, release: Release, base: Release) -> dict[str, Advice
             new = survey.worlds.followed(release, old.dotted)
             if new != survey.worlds.written(release, old.dotted) and len(new.path) == 1:
                 moved[place.file].add(MovedImport(place.line, old, new))
-    guess = cache(Guesser(survey.plugin.files, classes, base, release).guess)
+    guesser = Guesser(survey.plugin.files, classes, base, release)
     return {
-        path: Advice(
-            hints_for(file, classes, methods), guesses_for(file, guess), sorted(moved[path])
-        )
+        path: Advice(hints_for(file, classes, methods), guesser.guesses(file), sorted(moved[path]))
         for path, file in survey.files.items()
     }
 
@@ -192,7 +197,7 @@ def _patched_methods(survey: Survey, base: Release) -> dict[Place, Target]:
     methods: dict[Place, Target] = {}
     for lineage in hierarchy_of(survey, base).subclasses.values():
         for mixin in lineage.ours:
-            if all(layer in lineage.ours or not layer.members for layer in mixin.order):
+            if set(mixin.order).isdisjoint(lineage.theirs):
                 places = (Place(mixin.scope.file.path, n.lineno) for n in mixin.methods.values())
                 methods |= dict.fromkeys(places, lineage.theirs[0].home)
     for name, value in survey.installed():

@@ -9,7 +9,6 @@ from vllm_compat._contacts.typed.attributes import (
     compare_attribute,
     compare_default,
     compare_forwarded,
-    compare_guessed,
     compare_store,
     is_self,
 )
@@ -22,8 +21,14 @@ from vllm_compat._contacts.typed.calls import (
 from vllm_compat._contacts.typed.checker import Complaint, Fault
 from vllm_compat._contacts.typed.differences import Difference
 from vllm_compat._contacts.typed.guards import is_guarded, is_question
+from vllm_compat._contacts.typed.guessed import compare_guessed
 from vllm_compat._contacts.typed.model import CLASS, FUNCTION, Type
-from vllm_compat._contacts.typed.origins import became_a_tuple, changed_length, changed_origin
+from vllm_compat._contacts.typed.origins import (
+    became_a_tuple,
+    became_an_enum,
+    changed_length,
+    changed_origin,
+)
 from vllm_compat._contacts.typed.sides import Pair
 from vllm_compat._resolve.scopes import last_name
 
@@ -78,6 +83,8 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
         yield changed_length(pair, statement)
     for statement in draft.results:
         yield became_a_tuple(pair, statement)
+    for compared in draft.compared:
+        yield became_an_enum(pair, compared)
 
 
 def _follow(pair: Pair, complaint: Complaint, doubts: Doubts) -> Iterator[Difference | None]:

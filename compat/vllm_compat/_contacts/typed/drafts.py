@@ -14,7 +14,7 @@ from vllm_compat._contacts.typed.checker import without_directives
 from vllm_compat._contacts.typed.hints import Advice, Hint, MovedImport
 from vllm_compat._contacts.typed.outline import FileOutline, first_line, names_read, statements
 from vllm_compat._contacts.typed.spans import Point, end_of, nodes_around, start_of
-from vllm_compat._resolve.scopes import DefNode, dotted, last_name
+from vllm_compat._resolve.scopes import DefNode, dotted, last_name, strings
 
 #: The module through which a name that has moved is imported.
 MOVED = "_vllm_compat_moved"
@@ -36,6 +36,8 @@ class Draft:
         self.unpackings: list[ast.Assign] = []
         #: ``name = self.method(...)``
         self.results: list[ast.Assign] = []
+        #: Attributes that are compared with a string.
+        self.compared: list[ast.Attribute] = []
         #: Reads of an attribute of a name that is imported from vLLM.
         self.shared_reads: list[ast.Attribute] = []
         #: For a call such as ``getattr(a, "b")``, the ``a.b`` that was put beside it. For a store
@@ -69,6 +71,9 @@ class Draft:
                         self.results.append(node)
                 elif isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Call):
                     self.unpackings.append(node)
+            elif isinstance(node, ast.Compare):
+                if isinstance(node.left, ast.Attribute) and _are_strings(node.comparators[0]):
+                    self.compared.append(node.left)
             elif isinstance(node, ast.ClassDef):
                 self._probe_stores(node)
             elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
@@ -196,6 +201,10 @@ def sets_a_switch(node: ast.AST) -> bool:
     """A constant on ``self`` overrides a choice of upstream's. Other values only mirror it."""
     value = getattr(node, "value", None)
     return isinstance(value, ast.Constant) and value.value is not None
+
+
+def _are_strings(node: ast.expr) -> bool:
+    return bool(strings(node)) or (isinstance(node, ast.Constant) and isinstance(node.value, str))
 
 
 def _attributes_named_by(call: ast.Call) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from vllm_compat._contacts.typed.binding import Arguments, arguments_of
 from vllm_compat._contacts.typed.outline import FileOutline
@@ -34,11 +34,23 @@ def onward_call(function: DefNode) -> ast.Call | None:
     """The call that unpacks the function's ``*`` and ``**``, if nothing else touches them."""
     rests = {rest.arg for rest in (function.args.vararg, function.args.kwarg) if rest}
     nodes = list(ast.walk(function)) if function.args.kwarg else []
-    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id in rests]
+    taken = {holder for holder, _ in popped(function)}
+    uses = [n for n in nodes if isinstance(n, ast.Name) and n.id in rests and n not in taken]
     for node in nodes if len(uses) == len(rests) else ():
         if isinstance(node, ast.Call) and _unpacked(node) == set(uses):
             return node
     return None
+
+
+def popped(function: DefNode) -> Iterator[tuple[ast.Name, str]]:
+    """``kwargs.pop("name")`` is another way to write a parameter."""
+    for node in ast.walk(function) if function.args.kwarg else ():
+        match node:
+            case ast.Call(
+                ast.Attribute(ast.Name(rest) as holder, "pop"), [ast.Constant(str(key)), *_]
+            ):
+                if rest == getattr(function.args.kwarg, "arg", None):
+                    yield holder, key
 
 
 def _unpacked(call: ast.Call) -> set[ast.expr]:
@@ -53,6 +65,7 @@ def handed_on(given: Arguments, function: DefNode, onward: ast.Call) -> Argument
     by_position = [each.arg for each in (*spec.posonlyargs, *spec.args)]
     taken = len([name for name in by_position if name not in ("self", "cls")])
     named = {*by_position, *(each.arg for each in spec.kwonlyargs)}
+    named.update(key for _, key in popped(function))
     return Arguments(
         own.positionals + given.positionals[taken:],
         own.keywords | {name: None for name in given.keywords if name not in named},

@@ -4,15 +4,35 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
 
 from vllm_compat._contacts.files import PluginFile
-from vllm_compat._contacts.typed.hints import Guess, class_named
+from vllm_compat._contacts.typed.outline import words_of
 from vllm_compat._contacts.typed.shims import provides
 from vllm_compat._declare.target import Target
 from vllm_compat._upstream.defaults import is_left_empty
 from vllm_compat._upstream.extinct import last_owner, no_longer_used
 from vllm_compat._upstream.release import Release
 from vllm_compat._upstream.symbols import symbol
+
+_ASKED = re.compile(r"""getattr\(\s*(?:\w+\.)*(\w+),\s*["'](\w+)["']""")
+
+
+class Guess(NamedTuple):
+    """``….model_config.name``, where `ModelConfig` has lost that name."""
+
+    line: int
+    #: Empty where all of vLLM has lost it, so that it does not matter what the object is.
+    holder: str
+    attribute: Target
+    #: The class still has it, but vLLM leaves it at None.
+    is_empty: bool = False
+
+
+def class_named(variable: str, classes: Mapping[str, Target]) -> Target | None:
+    return classes.get(variable.replace("_", ""))
 
 
 class Guesser:
@@ -24,8 +44,21 @@ class Guesser:
         release: Release,
     ) -> None:
         self._files, self._classes, self._base, self._release = files, classes, base, release
+        self._guess, self._of_any_class = cache(self._first_guess), cache(self._extinct)
 
-    def guess(self, holder: str, name: str) -> Guess | None:
+    def guesses(self, file: PluginFile) -> list[Guess]:
+        guesses, text = set(), "\n".join(file.lines)
+        for match in _ASKED.finditer(text):
+            if found := self._guess(match[1], match[2]):
+                guesses.add(found._replace(line=text.count("\n", 0, match.end(1)) + 1))
+        for chain in words_of(text, dotted=True):
+            for pair in pairwise(chain.split(".")) if "." in chain and "_" in chain else ():
+                if found := self._guess(*pair):
+                    numbers = (at for at, line in enumerate(file.lines, 1) if chain in line)
+                    guesses.update(found._replace(line=number) for number in numbers)
+        return sorted(guesses)
+
+    def _first_guess(self, holder: str, name: str) -> Guess | None:
         cls = class_named(holder, self._classes) if name else None
         return (cls and self._of_class(holder, cls, name)) or self._of_any_class(name)
 
@@ -47,7 +80,7 @@ class Guesser:
         lines = (line for file in self._files for line in file.lines if name in line)
         return any(map(test.search, lines))
 
-    def _of_any_class(self, name: str) -> Guess | None:
+    def _extinct(self, name: str) -> Guess | None:
         if name not in no_longer_used(self._release, self._base):
             return None
         owner = last_owner(self._release, name, self._base)

@@ -1,25 +1,22 @@
-"""Types for parameters that the plugin leaves unannotated, and for objects that have none.
+"""Types for parameters that the plugin leaves unannotated.
 
-A guess is safe: a finding needs the base release to have what the target lacks, and a wrong class
+A hint is safe: a finding needs the base release to have what the target lacks, and a wrong class
 seldom does.
 """
 
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from vllm_compat._contacts.files import Place, PluginFile
-from vllm_compat._contacts.typed.outline import VLLM, statements, words_of
+from vllm_compat._contacts.typed.guessing import Guess, class_named
+from vllm_compat._contacts.typed.outline import VLLM, statements
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._upstream.members import sole_classes
 from vllm_compat._upstream.release import Release
-
-_ASKED = re.compile(r"""getattr\(\s*(?:\w+\.)*(\w+),\s*["'](\w+)["']""")
 
 
 class Hint(NamedTuple):
@@ -29,17 +26,6 @@ class Hint(NamedTuple):
     cls: Target
     #: Whether it holds the class itself.
     is_class: bool = False
-
-
-class Guess(NamedTuple):
-    """``….model_config.name``, where `ModelConfig` has lost that name."""
-
-    line: int
-    #: Empty where all of vLLM has lost it, so that it does not matter what the object is.
-    holder: str
-    attribute: Target
-    #: The class still has it, but vLLM leaves it at None.
-    is_empty: bool = False
 
 
 class MovedImport(NamedTuple):
@@ -101,22 +87,3 @@ def hints_for(
                 end = parameter.end_col_offset or 0
                 hints.append(Hint(parameter.lineno, end, cls, is_class=name == "cls"))
     return hints
-
-
-def guesses_for(file: PluginFile, guess: Callable[[str, str], Guess | None]) -> list[Guess]:
-    """`guess` is given the last two words of a chain. Its line does not count."""
-    guesses: set[Guess] = set()
-    text = "\n".join(file.lines)
-    for match in _ASKED.finditer(text):
-        if found := guess(match[1], match[2]):
-            guesses.add(found._replace(line=text.count("\n", 0, match.end(1)) + 1))
-    for chain in words_of(text, dotted=True):
-        for pair in pairwise(chain.split(".")) if "." in chain and "_" in chain else ():
-            if found := guess(*pair):
-                numbers = (at for at, line in enumerate(file.lines, 1) if chain in line)
-                guesses.update(found._replace(line=number) for number in numbers)
-    return sorted(guesses)
-
-
-def class_named(variable: str, classes: Mapping[str, Target]) -> Target | None:
-    return classes.get(variable.replace("_", ""))

@@ -151,6 +151,18 @@ def became_a_tuple(pair: Pair, statement: ast.Assign) -> Difference | None:
     return at(call, How.RETURNS, before.target, "now returns a tuple", detail)
 
 
+def became_an_enum(pair: Pair, compared: ast.Attribute) -> Difference | None:
+    """Any two objects can be compared, so the checker is silent."""
+    now = pair.target.upstream(pair.draft, compared)
+    if now is None or pair.is_as_before(now.module, now.head):
+        return None
+    cls = pair.target.upstream(pair.draft, compared, of_type=True)
+    if cls is None or not re.search(r"class \w+\((enum\.)?Enum\b", cls.head):
+        return None
+    found = _retyping(pair, compared, classes_count=False)
+    return found and found._replace(detail="it never equals the string that it is compared with")
+
+
 def _gives_tuples(function: VllmDefinition) -> bool:
     return "-> tuple[" in function.head or bool(_returned_lengths(function.function()))
 

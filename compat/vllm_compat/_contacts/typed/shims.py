@@ -24,13 +24,14 @@ class _OwnClass(NamedTuple):
     text: str
 
 
-def defines(text: str, name: str) -> bool:
+def defines(text: str, name: str, *, by_store: bool = True) -> bool:
     """Whether the text of a class has this method or field, or gives instances this attribute."""
     indent = _INDENT.search(text)
     if name not in text or indent is None:
         return False
     member = rf"\n{indent[1]}(?:(?:async )?def {name}\(|{name}(?::| =))"
-    return bool(re.search(rf"{member}|\bself\.{name} *(?::[^=\n]+)?=[^=]", text))
+    store = rf"|\bself\.{name} *(?::[^=\n]+)?=[^=]"
+    return bool(re.search(member + store * by_store, text))
 
 
 def provides(files: Sequence[PluginFile], name: str) -> bool:
@@ -107,7 +108,8 @@ class OwnClasses:
             keys.append(f".{holder}")
         for key in keys:
             for cls in self._standing_for.get(key, ()):
-                if defines(cls.text, name):
+                # vLLM builds its own configs, beside any subclass that mirrors one of their fields.
+                if defines(cls.text, name, by_store=not declared.endswith("Config")):
                     return True
                 if cls.name not in seen:
                     seen.add(cls.name)
