@@ -77,6 +77,8 @@ def _mark(scan: Scan, release: Release, by_file: Mapping[PluginFile, list[Findin
             continue
         for finding, is_fixable in zip(findings, msgspec.json.decode(known), strict=True):
             finding.fixable |= is_fixable
+    if not asked:
+        return
     plugin = EditedPlugin(scan.survey.plugin, Path(Path.cwd().anchor))
     job = Job(plugin, scan.survey, list(chain(*asked.values())), scan.base, release)
     mended = {id(finding) for mend in proposals(job) for finding in mend.findings}

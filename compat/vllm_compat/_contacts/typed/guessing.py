@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -81,7 +82,16 @@ class Guesser:
         return any(map(test.search, lines))
 
     def _extinct(self, name: str) -> Guess | None:
-        if name not in no_longer_used(self._release, self._base):
+        if name not in self._users or provides(self._users[name], name):
             return None
         owner = last_owner(self._release, name, self._base)
-        return Guess(0, "", owner) if owner and not provides(self._files, name) else None
+        return owner and Guess(0, "", owner)
+
+    @cached_property
+    def _users(self) -> dict[str, list[PluginFile]]:
+        """For each attribute that vLLM no longer uses, the plugin's files with that word."""
+        unused, found = no_longer_used(self._release, self._base), defaultdict(list)
+        for file in self._files:
+            for name in words_of("\n".join(file.lines)) & unused:
+                found[name].append(file)
+        return dict(found)

@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from vllm_compat._contacts.contact import CallContact, Contact, ContactKind
 from vllm_compat._contacts.files import Place, PluginFile
@@ -45,6 +46,7 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
             )
 
 
+@lru_cache(maxsize=1)
 def _uses(survey: Survey) -> list[tuple[PluginFile, str, ast.expr, ast.Call | None]]:
     """An op whose name the plugin has in quotes is its own, or is one that it asks for first."""
     texts = {file: "\n".join(file.lines) for file in survey.plugin.files}

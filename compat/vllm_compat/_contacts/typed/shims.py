@@ -12,7 +12,7 @@ from typing import NamedTuple
 from vllm_compat._contacts.files import PluginFile
 from vllm_compat._contacts.typed.outline import statements
 from vllm_compat._contacts.typed.spans import start_of
-from vllm_compat._resolve.scopes import DefNode, last_name, walk_at
+from vllm_compat._resolve.scopes import Scope, last_name, walk_at
 
 _INDENT = re.compile(r"\n([ \t]+)\S")
 _HOLDS = re.compile(r"self\.(\w+) = (\w+)\(")
@@ -36,27 +36,28 @@ def defines(text: str, name: str, *, by_store: bool = True) -> bool:
 
 def provides(files: Sequence[PluginFile], name: str) -> bool:
     """Whether the plugin gives any object this attribute, other than after it has read it."""
-    sets = re.compile(rf"""def {name}\(|setattr\([^,]+,\s*["']{name}["']""")
     for file in files:
         lines = [number for number, line in enumerate(file.lines, 1) if name in line]
-        if lines and sets.search("\n".join(file.lines)):
+        if any(_gives(node, name, lines) for node in walk_at(file.tree, lines)):
             return True
-        for node in walk_at(file.tree, lines) if lines else ():
-            if _sets_first(node, name, lines):
-                return True
     return False
 
 
-def _sets_first(node: ast.AST, name: str, lines: Sequence[int]) -> bool:
-    if isinstance(node, ast.ClassDef):
-        targets = (getattr(n, "targets", None) or [getattr(n, "target", n)] for n in node.body)
-        return any(last_name(target) == name for each in targets for target in each)
-    if isinstance(node, ast.Call) and last_name(node).endswith("Namespace"):
-        return any(keyword.arg == name for keyword in node.keywords)
-    if not isinstance(node, DefNode | ast.Module):
-        return False
-    uses = [n for n in walk_at(node, lines) if isinstance(n, ast.Attribute) and n.attr == name]
-    return bool(uses) and isinstance(min(uses, key=start_of).ctx, ast.Store)
+def _gives(node: ast.AST, name: str, lines: Sequence[int]) -> bool:
+    match node:
+        case ast.ClassDef(body=body):
+            scope = Scope(body)
+            return name in scope.names or name in scope.declared
+        case ast.Call(ast.Name("setattr"), [_, ast.Constant(key), _]):
+            return key == name
+        case ast.Call(keywords=keywords) if last_name(node).endswith("Namespace"):
+            return any(keyword.arg == name for keyword in keywords)
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Module():
+            nodes = walk_at(node, lines)
+            uses = [each for each in nodes if isinstance(each, ast.Attribute) and each.attr == name]
+            is_set = bool(uses) and isinstance(min(uses, key=start_of).ctx, ast.Store)
+            return is_set or getattr(node, "name", "") == name
+    return False
 
 
 class OwnClasses:

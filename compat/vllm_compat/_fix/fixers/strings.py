@@ -28,7 +28,8 @@ _LOADERS = {"import_module", "__import__", "resolve_obj_by_qualname", "resolve_n
 
 def propose(job: Job) -> Iterator[Mend | Rewording]:
     for file in job.survey.plugin.files:
-        lines = {number for number, line in enumerate(file.lines, 1) if _QUOTED.search(line)}
+        named = ((at, line) for at, line in enumerate(file.lines, 1) if "vllm." in line)
+        lines = {number for number, line in named if _QUOTED.search(line)}
         if not lines or not job.plugin.may_change(file.path):
             continue
         document = job.plugin.document(file.path)
