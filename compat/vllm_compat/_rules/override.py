@@ -23,12 +23,7 @@ from vllm_compat._rules._subclassing import (
     swaps_of,
     takes,
 )
-from vllm_compat._upstream.call_texts import (
-    CallText,
-    calls_named,
-    calls_of_chosen_classes,
-    keys_unpacked,
-)
+from vllm_compat._upstream.call_texts import CallText, calls_named, calls_of_chosen_classes
 from vllm_compat._upstream.callers import (
     UpstreamCall,
     calls_of_instances,
@@ -57,13 +52,11 @@ def judge(case: Case[OverrideContact]) -> Iterator[Finding]:
         return
     for descent in case.contact.descents:
         now = _Fit.of(case.scene, descent.now, layer, name)
-        if now is None or (now.is_covered and not now.is_constructor):
+        if now is None or now.is_covered:
             continue
         twin = next((own for own in descent.before.ours if own.node is layer.node), None)
         before = _Fit.of(case.base_scene, descent.before, twin, name) if twin else None
-        problem = _refused_key(now, before)
-        if not now.is_covered:
-            problem = _refused_call(now, before) or _refused_requirement(now, before) or problem
+        problem = _refused_call(now, before) or _refused_requirement(now, before)
         # The rule `signature` judges a class that is swapped in.
         if problem and not any(swaps_of(case.scene, descent.now.cls)):
             yield _worded(case, descent, now, problem)
@@ -256,23 +249,6 @@ def _refused_requirement(now: _Fit, before: _Fit | None) -> str | None:
     else:
         is_called = now.lineage.is_called_by_upstream(now.contract.name, now.scene.patches_out)
     return f"the override takes {written(now.ours)}: {why}" if is_called else None
-
-
-def _refused_key(now: _Fit, before: _Fit | None) -> str | None:
-    """A keyword that upstream newly puts into the dict which it unpacks for a constructor.
-
-    Such keys serve some option. A class counts as being for it if it takes all the earlier ones.
-    """
-    if not now.is_constructor or before is None or now.node.args.kwarg or not now.is_chosen:
-        return None
-    for text in sorted(text for text in now.texts() if text.shape.is_open):
-        old, new = (keys_unpacked(fit.lineage.release, *text[:2]) for fit in (before, now))
-        refused = new - now.ours.parameters.keys()
-        if not (refused and old and old <= before.ours.parameters.keys()):
-            continue
-        for call in () if refusal(now.ours, text.shape) else now.calls({text}):
-            return f"the override lacks {min(refused)}, which the call at {call.place} may unpack"
-    return None
 
 
 def _lacks_required(fit: _Fit) -> str | None:

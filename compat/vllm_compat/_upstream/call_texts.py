@@ -55,17 +55,6 @@ def calls_of_chosen_classes(release: Release) -> frozenset[CallText]:
     return frozenset(found)
 
 
-@fact
-def keys_unpacked(release: Release, module: str, callee: str) -> frozenset[str]:
-    """For ``callee(**more)``, each ``more["key"] = ...`` of the same function."""
-    found, data = set(), release.code.files("vllm").get(module, b"")
-    for match, call in calls_matching(data.decode(errors="replace"), rf"\b{callee}(?:\(\))?"):
-        function = match.string[: match.start()].rpartition(b"def ")[2].decode(errors="replace")
-        for name in filter(None, (last_name(k.value) for k in call.keywords if k.arg is None)):
-            found.update(re.findall(rf"""\b{name}\[["'](\w+)["']\] = """, function))
-    return frozenset(found)
-
-
 def _assigned_to(data: bytes, at: int) -> str:
     """``Scheduler``, within ``Scheduler = config.get_scheduler_cls()`` or ``….scheduler_cls``."""
     match = _ASSIGNMENT.match(data, data.rfind(b"\n", 0, at) + 1, at)

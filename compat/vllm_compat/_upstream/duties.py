@@ -8,12 +8,10 @@ from vllm_compat._declare.target import Target
 from vllm_compat._upstream.index import without_remarks
 from vllm_compat._upstream.members import methods_of
 from vllm_compat._upstream.release import Release, fact
-from vllm_compat._upstream.symbols import callees
 
 #: A statement that stores to an attribute of ``self``, or calls a method of one.
 _EFFECT = re.compile(r"^\s+self\.(\w+)(?:(?:\[.*\])? [+|]?= |\.\w+\()", re.MULTILINE)
 _CALL = re.compile(r"\bself\.(?:\w+\.)?(\w+)\(")
-_FILLS = r"\b{}(\.(add|append|extend|put|update)\(|\[.*\] = )"
 
 
 def _effects(text: str) -> set[str]:
@@ -41,17 +39,4 @@ def split_from(release: Release, name: str, base: Release) -> Target | None:
         is_rid_of_it = not any(each in new.get(method, name) for each in (name, *work))
         if is_rid_of_it and work <= _effects(text):
             return Target(cls.module, (*cls.path, method))
-    return None
-
-
-@fact
-def collector_of(release: Release, method: Target, base: Release) -> str | None:
-    """A new parameter that it fills for its caller, where it has stopped keeping something."""
-    old, new = base.code.skimmed(method), release.code.skimmed(method)
-    if all(name in new for name in _effects(old)):
-        return None
-    known = {each.name for callee in callees(base, method) for each in callee.parameters}
-    for parameter in (each for callee in callees(release, method) for each in callee.parameters):
-        if parameter.name not in known and re.search(_FILLS.format(parameter.name), new):
-            return parameter.name
     return None

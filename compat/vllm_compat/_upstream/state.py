@@ -78,18 +78,3 @@ def left_to_subclasses(release: Release, cls: Target) -> frozenset[str]:
                 if last_name(annotation) == "ClassVar":
                     names.add(name)
     return frozenset(names)
-
-
-@fact
-def values_of(release: Release, cls: Target, name: str) -> frozenset[str]:
-    """The strings that its methods give to an attribute, or compare it with."""
-    value = re.compile(rf"""\b{name} [=!]?= ["']([\w.-]+)["']""")
-    texts = (without_remarks(text) for _, _, text in methods_of(release, cls) if name in text)
-    return frozenset(each for text in texts for each in value.findall(text))
-
-
-@fact
-def quotes(release: Release, module: str, value: str) -> bool:
-    found = release.code.module(module)
-    text = without_remarks(found.text) if found else ""
-    return f'"{value}"' in text or f"'{value}'" in text

@@ -17,10 +17,6 @@ OLD = UPSTREAM.format("self.hits += 1", "", "")
 NEW = UPSTREAM.format("", COUNT, "self.cache.count()")
 MINE = "class Mine(Base):\n    def plan(self):\n        self.cache.find(2)"
 
-KEEPS = "class Base:\n    def fail(self, job):\n        self.failed.add(job)"
-COLLECTS = "class Base:\n    def fail(self, job, into=None):\n        if into: into.add(job)"
-CALLER = "class Mine(Base):\n    def drop(self):\n        self.fail(1{})"
-
 CASES = [
     subclass(
         "a part of the work has its own method",
@@ -42,32 +38,5 @@ CASES = [
         OLD,
         NEW,
         MINE.replace("self.cache", "if vllm.__version__ == '0.1.0':\n            self.cache"),
-    ),
-    subclass(
-        "a method now reports through an argument",
-        KEEPS,
-        COLLECTS,
-        CALLER.format("") + "  # here",
-        "missing",
-        detail="fail now reports through `into`",
-    ),
-    subclass("the call passes it", KEEPS, COLLECTS, CALLER.format(", set()")),
-    subclass(
-        "the method still keeps it too",
-        KEEPS,
-        COLLECTS + "\n        self.failed.add(job)",
-        CALLER.format(""),
-    ),
-    subclass(
-        "the new parameter is only read",
-        KEEPS,
-        COLLECTS.replace("into.add", "print"),
-        CALLER.format(""),
-    ),
-    subclass(
-        "the plugin has its own method",
-        KEEPS,
-        COLLECTS,
-        CALLER.format("") + "\n    def fail(self, job): ...",
     ),
 ]

@@ -76,17 +76,6 @@ HEIR = "class Heir(Base):\n    def step(self, {}): ...\n    def go(self): self.s
 STEADY = "class Steady:\n    def step(self, a): ...\n"
 DRIVER = "from vllm.m import Base\ndef drive(thing: Base): thing.step(1, b=2)"
 RPC = "class WorkerBase: ...\ndef send(x): x.collective_rpc('other')\n"
-UNPACKS = """
-class Impl:
-    def __init__(self, size, mask=None): ...
-def build(impl_cls, is_sparse):
-    more = {{}}
-    if is_sparse:
-        more['mask'] = 1
-        {}
-    return impl_cls(size=1, **more)
-"""
-
 INTERFACE = """
 class QueueInterface:
     def __init__(self, a{}): ...
@@ -456,27 +445,6 @@ CASES = [
         HERE.replace("(Base)", "(Base, WorkerBase)"),
         "signature",
         detail="the override takes (a)",
-    ),
-    subclass(
-        "a new key is unpacked into its constructor",
-        UNPACKS.format(""),
-        UNPACKS.format("more['rank'] = 1"),
-        "class Mine(Impl):\n    def __init__(self, size, mask=None): ...  # here",
-        "signature",
-        detail="the override lacks rank, which the call at",
-    ),
-    *(
-        subclass(
-            name,
-            UNPACKS.format(""),
-            UNPACKS.format("more['rank'] = 1"),
-            f"class Mine(Impl):\n    def __init__(self, size{rest}): ...",
-        )
-        for name, rest in [
-            ("it takes the new key", ", mask=None, rank=0"),
-            ("it takes any key", ", mask=None, **more"),
-            ("it never took that option's keys", ""),
-        ]
     ),
     chosen(
         "built through a setting",

@@ -38,6 +38,8 @@ def provides(files: Sequence[PluginFile], name: str) -> bool:
     """Whether the plugin gives any object this attribute, other than after it has read it."""
     for file in files:
         lines = [number for number, line in enumerate(file.lines, 1) if name in line]
+        if any(f"def {name}(" in file.lines[number - 1] for number in lines):
+            return True
         if any(_gives(node, name, lines) for node in walk_at(file.tree, lines)):
             return True
     return False
@@ -55,8 +57,7 @@ def _gives(node: ast.AST, name: str, lines: Sequence[int]) -> bool:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.Module():
             nodes = walk_at(node, lines)
             uses = [each for each in nodes if isinstance(each, ast.Attribute) and each.attr == name]
-            is_set = bool(uses) and isinstance(min(uses, key=start_of).ctx, ast.Store)
-            return is_set or getattr(node, "name", "") == name
+            return bool(uses) and isinstance(min(uses, key=start_of).ctx, ast.Store)
     return False
 
 
