@@ -46,6 +46,8 @@ def last_owner(release: Release, name: str, base: Release) -> Target | None:
                 if homes and any(foreign.has_member(each, name) is not False for each in outside):
                     return None
                 found += homes
+    # A class that went as a whole is one change, which its import shows.
+    found = [home for home in found if release.code.definers("vllm", home.owner.name, "class {}")]
     if not found or defines_attribute(release, name):
         return None
     return min(found, key=lambda home: (home.module.count("."), home))

@@ -486,6 +486,8 @@ CASES = [
     untyped("another class has it", "x.odd_queue", "ok", after=BARE + "class D:\n odd_queue: list"),
     untyped("the plugin has it", "x.odd_queue\nclass Own:\n odd_queue: list", "ok"),
     untyped("as a method", "x.odd_queue\nclass Own:\n def odd_queue(self): ...", "ok"),
+    untyped("as a flag", "x.add_argument('--odd-queue'), x.odd_queue", "ok"),
+    untyped("its class went with it", "x.odd_queue", "ok", after="class D: ..."),
     untyped("by name", "setattr(x, 'odd_queue', 1), x.odd_queue", "ok"),
     untyped("in a namespace", "types.SimpleNamespace(odd_queue=1), x.odd_queue", "ok"),
     untyped("it is taken from another library", "jax.odd_queue\nimport jax", "ok"),
@@ -563,5 +565,7 @@ CASES = [
     setting_is("no longer filled in", "None", old="None" + FILLED, verdict="signature"),
     setting_is("None, as it was", "None\nmore = 1", old="None"),
     setting_is("None, which the code expects", "None", code="2 * (x.cache_config.share or 1)"),
+    setting_is("None, as is the class's", "None", code="x.cache_config.share == Default.share"),
+    setting_is("None, and only kept", "None", code="{'a': x.cache_config.share}"),
     setting_is("None, and only handed on", "None", code="print(x.cache_config.share)"),
 ]

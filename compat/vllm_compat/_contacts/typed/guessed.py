@@ -11,6 +11,8 @@ from vllm_compat._contacts.typed.guessing import Guess
 from vllm_compat._contacts.typed.sides import Pair
 from vllm_compat._resolve.scopes import dotted, last_name
 
+_CARRIERS = (ast.Call, ast.keyword, ast.Dict, ast.FormattedValue)
+
 
 def compare_guessed(pair: Pair, guess: Guess) -> Iterator[Difference]:
     attribute = guess.attribute
@@ -51,8 +53,8 @@ def _uses(statement: ast.AST, guess: Guess) -> Iterator[tuple[ast.expr, ast.expr
 
 
 def _is_handed_on(statement: ast.AST, value: ast.AST) -> bool:
-    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
-    return any(value in (*call.args, *(k.value for k in call.keywords)) for call in calls)
+    holders = (node for node in ast.walk(statement) if isinstance(node, _CARRIERS))
+    return any(value in ast.iter_child_nodes(holder) for holder in holders)
 
 
 def _is_foreign(pair: Pair, holder: ast.expr) -> bool:

@@ -77,7 +77,8 @@ class Guesser:
         return None
 
     def _expects_none(self, name: str) -> bool:
-        test = re.compile(rf"\b{name}(\s+is (not )?None|\s+or )")
+        """Also by a comparison with the class's default."""
+        test = re.compile(rf"\b{name}(\s+is (not )?None|\s+or )|[=!]= [A-Z]\w+\.{name}\b")
         lines = (line for file in self._files for line in file.lines if name in line)
         return any(map(test.search, lines))
 

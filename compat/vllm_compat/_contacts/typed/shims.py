@@ -36,10 +36,12 @@ def defines(text: str, name: str, *, by_store: bool = True) -> bool:
 
 def provides(files: Sequence[PluginFile], name: str) -> bool:
     """Whether the plugin gives any object this attribute, other than after it has read it."""
+    flag = f"--{name.replace('_', '-')}"  # For argparse.
     for file in files:
-        lines = [number for number, line in enumerate(file.lines, 1) if name in line]
-        if any(f"def {name}(" in file.lines[number - 1] for number in lines):
+        text = "\n".join(file.lines)
+        if f"def {name}(" in text or flag in text:
             return True
+        lines = [number for number, line in enumerate(file.lines, 1) if name in line]
         if any(_gives(node, name, lines) for node in walk_at(file.tree, lines)):
             return True
     return False
