@@ -30,6 +30,7 @@ PACKAGE = ROOT / "compat/vllm_compat"
 TESTS = ["tests/fast/rules", "tests/fast/scan/test_sites.py", "tests/fast/scan/test_verdicts.py"]
 TESTS += ["tests/fast/scan/test_engine.py", "tests/fast/check/test_calls.py"]
 TESTS += ["tests/fast/scan/test_guards.py"]
+_TYPED = ("test_typed", "test_silent_default")
 GUARDS = ("budget", "expressions", "frame", "objects", "statements", "trace", "worlds")
 #: One replacement for each operator. Most of the others are equivalent, or raise at once.
 _COMPARISONS = "Eq_NotEq NotEq_Eq Is_IsNot IsNot_Is Lt_LtE LtE_Lt Gt_GtE GtE_Gt"
@@ -194,7 +195,7 @@ def _homes(mutant: Mutant) -> tuple[str, ...]:
 def _passes(item: Any) -> bool:
     # Starting the type checker takes most of a case's time, and only the typed rules need it.
     others = tuple(collect for collect in _COLLECTORS if collect is not typed.collect)
-    scene.COLLECTORS = _COLLECTORS if "typed" in item.path.stem else others
+    scene.COLLECTORS = _COLLECTORS if item.path.stem.startswith(_TYPED) else others
     return not any(report.failed for report in runtestprotocol(item, log=False))
 
 

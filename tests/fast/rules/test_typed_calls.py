@@ -36,6 +36,11 @@ KEEPS = (
 
 HANDS_ON = "class Sub(C):\n def __init__(self, **more):\n  {}\n  super().__init__(**more)"
 
+IS_OLD = "import vllm\nis_old = vllm.__version__ == '0.1.0'"
+HERE = "  # here"
+LATER = ["if not is_old:", "    c.run(1, z=2)" + HERE]
+EITHER = "c.run(1, **({{}} if is_old else {{'{}': 2}}))"
+
 
 CASES = [
     Upgrade(
@@ -454,5 +459,29 @@ CASES = [
         FIELDS,
         using("Sub(a=1, b=2)", top=HANDS_ON.format("more.pop('b')")),
         "ok",
+    ),
+    *(
+        Upgrade(name, before, after, using(*lines, top=IS_OLD), verdict)
+        for name, before, after, lines, verdict in [
+            ("a branch for the new release does not fit it", NARROW, WIDER, LATER, "signature"),
+            ("nor does it fit the old one", NARROW, NARROW + "\n x = 1", LATER, "signature"),
+            ("it calls a new method", "class C: ...", WIDER, LATER, "signature"),
+            (
+                "it calls an object, which may be another",
+                "class C: ...",
+                LAYER.format("a, b"),
+                ["if not is_old: c(1)"],
+                "ok",
+            ),
+            ("both run a call that fits neither", NARROW, WIDER, ["c.run(1, z=2)"], "ok"),
+            ("each release gets its own keys", NARROW, WIDER, [EITHER.format("b")], "ok"),
+            (
+                "the new one gets a wrong key",
+                NARROW,
+                WIDER,
+                [EITHER.format("z") + HERE],
+                "signature",
+            ),
+        ]
     ),
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from inspect import Parameter, Signature
 
 from vllm_compat._contacts.typed.binding import Arguments, Landing, arguments_of, land
@@ -63,11 +63,28 @@ def _arguments(draft: Draft, call: ast.Call) -> Arguments:
 
 def compare_call(pair: Pair, call: ast.Call, doubted: Mapping[ast.expr, Type]) -> Difference | None:
     """`doubted` has the types of the arguments that the checker refuses on the target."""
+    return _compare(pair, call, _arguments(pair.draft, call), doubted)
+
+
+def compare_sides(pair: Pair, call: ast.Call) -> Iterator[Difference]:
+    """``**(a if test else b)`` is how one call serves two releases."""
+    for keyword in call.keywords:
+        if keyword.arg is not None or not isinstance(keyword.value, ast.IfExp):
+            continue
+        for side in (keyword.value.body, keyword.value.orelse):
+            keywords = [ast.keyword(None, side) if k is keyword else k for k in call.keywords]
+            variant = ast.copy_location(ast.Call(call.func, call.args, keywords), call)
+            if found := _compare(pair, call, _arguments(pair.draft, variant), {}):
+                yield found._replace(side=(start_of(side), end_of(side)))
+
+
+def _compare(
+    pair: Pair, call: ast.Call, arguments: Arguments, doubted: Mapping[ast.expr, Type]
+) -> Difference | None:
     draft = pair.draft
     successor = callee_of(pair.target, draft, call)
     if successor is None:
         return None
-    arguments = _arguments(draft, call)
     signatures = pair.target.signatures(draft, call)
     after = _best(signatures, arguments)
     if after is None:
@@ -79,8 +96,13 @@ def compare_call(pair: Pair, call: ast.Call, doubted: Mapping[ast.expr, Type]) -
     # A new method of vLLM's can come before the one that `super()` found in another base.
     symbol = callee_of(pair.base, draft, call) or (successor if is_exact else None)
     before = _best(pair.base.signatures(draft, call), arguments)
+    # With no call that worked to compare, an object's declared type is too weak a ground.
+    is_wrong = not after.binds and bool(
+        getattr(pair.target.upstream(draft, call.func), "keyword", "")
+    )
     if symbol is None or before is None:
-        return None
+        found = at(call, How.UNBOUND, successor, "", _refusal(after))
+        return found._replace(is_for_later=True) if is_wrong else None
     fault = _fault(arguments, doubted, before, after) or _swallowed(pair, call, before, after)
     if fault is None or (after.binds and len(signatures) > 1):
         return None
@@ -88,8 +110,10 @@ def compare_call(pair: Pair, call: ast.Call, doubted: Mapping[ast.expr, Type]) -
     found = at(call, how, symbol, change, detail)._replace(now=successor)
     if before.binds:
         return found
+    if is_exact and not after.binds:
+        return found._replace(on_base=True)
     # Any other receiver may be of a subclass that does take the call.
-    return found._replace(on_base=True) if is_exact and not after.binds else None
+    return found._replace(is_for_later=True, change="") if is_wrong else None
 
 
 def compare_handed_on(pair: Pair, call: ast.Call) -> Difference | None:

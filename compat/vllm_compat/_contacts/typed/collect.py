@@ -105,6 +105,8 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
         return
     for use in _uses(survey, release, base):
         difference, node = use.difference, use.path[-1]
+        if difference.side:
+            node = nodes_around(use.file.tree, *difference.side)[-1]
         if not isinstance(node, ast.expr) or survey.supplies(release, difference.symbol.dotted):
             continue
         reach = survey.reach_of(use.file, node, release)
@@ -115,8 +117,10 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
             if difference.how is How.SHIFTED:  # It may have been written for the new order.
                 continue
             difference = difference._replace(on_base=False)
+        elif difference.is_for_later:
+            continue
         contact = TypedContact(
-            place=Place(use.file.path, node.lineno),
+            place=Place(use.file.path, difference.start.line),
             name=difference.symbol.dotted,
             target=difference.symbol,
             reach=reach,

@@ -15,6 +15,7 @@ from vllm_compat._contacts.typed.attributes import (
 from vllm_compat._contacts.typed.calls import (
     compare_call,
     compare_handed_on,
+    compare_sides,
     is_super,
     may_break_silently,
 )
@@ -39,7 +40,8 @@ Doubts = dict[ast.Call, dict[ast.expr, Type]]
 def compare_file(pair: Pair) -> list[Difference]:
     found: dict[object, Difference] = {}
     for difference in filter(None, _compare(pair)):
-        found.setdefault((difference.start, difference.end, difference.symbol.name), difference)
+        where = difference.start, difference.end, difference.side
+        found.setdefault((where, difference.symbol.name), difference)
     kept = [difference for difference in found.values() if not is_guarded(pair, difference)]
     kept.sort(key=lambda difference: difference.start)
     return [_with_context(pair, difference) for difference in kept]
@@ -76,6 +78,7 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
     for call, doubted in doubts.items():
         difference = compare_call(pair, call, doubted)
         yield difference
+        yield from compare_sides(pair, call) if difference is None else ()
         for argument, value in doubted.items() if difference is None else ():
             if len(value.present) == len(value.members):
                 yield changed_origin(pair, argument, f"passes it to `{last_name(call)}`")

@@ -51,6 +51,10 @@ class Difference(NamedTuple):
     is_saved: bool = False
     #: It fails on the base as well.
     on_base: bool = False
+    #: It would, and so counts only in code that the base does not run.
+    is_for_later: bool = False
+    #: For ``**(a if test else b)``, the span of the side with which it fails.
+    side: tuple[Point, Point] | None = None
 
 
 def at(node: ast.AST, how: How, symbol: Target, change: str, detail: str = "") -> Difference:

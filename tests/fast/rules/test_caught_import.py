@@ -10,6 +10,7 @@ def trying(name, handler, verdict="ok", before=G, after=MOVED, top="", **finding
 def new(*args, **kwargs):
     try:
         from vllm.m import g{mark}
+        g(args)
     except ImportError:
         {handler}
 """
@@ -25,6 +26,13 @@ CASES = [
         contact="import",
         moved_to="vllm.n:g",
         detail="the error is swallowed",
+    ),
+    trying(
+        "the fallback is for a still older release",
+        "from vllm.hooks import older",
+        "missing",
+        after="",
+        detail="its fallback fails too: vllm.m has no 'g'",
     ),
     trying("it is still there", "pass", after=G + "\nmore = 1"),
     trying("it went with its feature", "pass", after=""),
