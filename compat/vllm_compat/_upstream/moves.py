@@ -193,9 +193,11 @@ def _scores(
         body = _likeness(old, _tokens(code, candidate)) if old else 0.0
         if name == 1:
             plausible = len(target.path) == 1 or body >= 0.6
-        elif old:
+        elif old and base:
             # All switches and counts look alike, so a field's few words say nothing alone.
-            plausible = (body >= 0.75 and is_telling) or (name >= 0.6 and body >= 0.5)
+            renaming = target.name, target.name, candidate.name
+            is_alike = body >= 0.75 and (is_telling or _uses_followed(code, base, *renaming))
+            plausible = is_alike or (name >= 0.6 and body >= 0.5)
         else:
             plausible = name >= 0.8
         if plausible:

@@ -5,6 +5,14 @@ NEW = "import vllm.m\ndef new(*args, **kwargs):\n    "
 ENVS = "table = {}\ndef __getattr__(name):\n if name in table: return table[name]()\n raise E"
 CONFIG = "class Config:\n def index(self): ..."
 
+STATUS = """
+import enum
+class Status(enum.Enum):
+    {} = enum.auto()
+    DONE = enum.auto()
+def park(request):
+    request.status = Status.{}
+"""
 
 CASES = [
     Upgrade(
@@ -112,5 +120,19 @@ CASES = [
         "import vllm.m\ndef new(*args, **kwargs):\n"
         "    if (args\n        and vllm.m.LIMIT):  # here\n        pass",
         "missing",
+    ),
+    *(
+        Upgrade(
+            f"a member of an enum has another name, and upstream's own use {name}",
+            STATUS.format("ON_FSM", "ON_FSM"),
+            STATUS.format("WAITS_FOR_ITS_GRAMMAR", used),
+            "from vllm.m import Status\ndef new(*args, **kwargs):\n    Status.ON_FSM  # here",
+            "missing",
+            finding={"moved_to": moved},
+        )
+        for name, used, moved in [
+            ("follows", "WAITS_FOR_ITS_GRAMMAR", "vllm.m:Status.WAITS_FOR_ITS_GRAMMAR"),
+            ("does not", "DONE", None),
+        ]
     ),
 ]
