@@ -104,18 +104,9 @@ class Survey:
     def unit_at(self, place: Place) -> ast.AST | None:
         """The innermost function that holds this line, or else its module."""
         file = self.files.get(place.file)
-        return self._functions_by_line.get(place, file.tree if file else None)
-
-    @cached_property
-    def _functions_by_line(self) -> dict[Place, ast.AST]:
-        found: dict[Place, ast.AST] = {}
-        for function in sorted(self.program.functions.values(), key=lambda f: f.node.lineno):
-            node, path = function.node, function.scope.file.path
-            # A lambda at the top level shares its line with the module's own code.
-            if isinstance(node, DefNode):
-                for line in range(node.lineno, (node.end_lineno or 0) + 1):
-                    found[Place(path, line)] = node
-        return found
+        around = reversed(file.statements_at(place.line)) if file else ()
+        traced = (node for node in around if node in self.program.functions)
+        return next(traced, file.tree if file else None)
 
 
 def _leading_to(tree: ast.AST, node: ast.stmt | ast.expr) -> Iterator[ast.AST]:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Literal
 
 from vllm_compat._contacts.contact import Idiom
-from vllm_compat._contacts.evaluator import calls, objects, paths, writes
+from vllm_compat._contacts.evaluator import calls, library, objects, paths, writes
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.trace import TracedUse
 from vllm_compat._contacts.evaluator.values import (
@@ -77,7 +77,9 @@ def evaluate(frame: Frame, node: ast.expr | None) -> Value:
     if type(node) is ast.Name:
         value = objects.load(frame, node.id)
     elif type(node) is ast.Attribute:
-        value = _attributes(frame, evaluate(frame, node.value), node.attr)
+        value = evaluate(frame, node.value)
+        if value is not UNKNOWN or node.attr.startswith("__"):
+            value = frame.each(value, partial(_attribute, frame, name=node.attr))
     elif type(node) is ast.Call:
         value = _call(frame, node)
     else:
@@ -89,12 +91,6 @@ def evaluate(frame: Frame, node: ast.expr | None) -> Value:
             elif type(atom) is Unknown and atom.is_undecided:
                 frame.program.undecided |= where
     return value
-
-
-def _attributes(frame: Frame, owners: Value, name: str) -> Value:
-    if owners is UNKNOWN and not name.startswith("__"):
-        return UNKNOWN
-    return frame.each(owners, partial(_attribute, frame, name=name))
 
 
 def _note_lost_release(frame: Frame, operands: list[Value], result: Value) -> None:
@@ -393,7 +389,7 @@ def _call(frame: Frame, node: ast.Call) -> Value:
             keywords |= calls.unpacked(frame, value)
     if args[:1] == [UNKNOWN] and callee and isinstance(method := callee[0][0], Method):
         _note_expected(frame, node.args[0], one(method.receiver))
-    if callee is UNKNOWN and args.count(UNKNOWN) == len(args) and not keywords:
+    if _is_foreign(callee) and all(map(_is_idle, (*args, *keywords.values()))):
         frame.program.possible_raises += 1
         return UNKNOWN
     line, frame.line = frame.line, node.lineno
@@ -402,6 +398,24 @@ def _call(frame: Frame, node: ast.Call) -> Value:
     _note_lost_release(frame, [callee, *args, *keywords.values()], result)
     frame.line = line
     return result
+
+
+def _is_foreign(callee: Value) -> bool:
+    """Most calls are of a tensor's method or of torch, and can be neither followed nor judged."""
+    if callee is UNKNOWN or len(callee) != 1 or callee[0][1] != EVERYWHERE:
+        return callee is UNKNOWN
+    return type(atom := callee[0][0]) is Ref and not library.may_know(atom.dotted)
+
+
+def _is_idle(value: Value) -> bool:
+    """Whether it names nothing of vLLM's, and does not come from its version."""
+    for atom, _ in () if value is UNKNOWN else value:
+        if type(atom) is Const:
+            if atom.from_release or (type(atom.value) is str and atom.value.startswith("vllm")):
+                return False
+        elif type(atom) is not Unknown and (type(atom) is not Ref or in_vllm(atom.dotted)):
+            return False
+    return True
 
 
 def _note_call(frame: Frame, node: ast.Call, callee: Value) -> None:

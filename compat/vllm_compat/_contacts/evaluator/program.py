@@ -46,7 +46,7 @@ from vllm_compat._declare.versions import VLLM
 MAX_STEPS = 300_000
 _MAX_CLOSURES = 200
 _GLOBAL = re.compile(r"global +([\w, ]+)(?:#.*)?$", re.MULTILINE)
-_SETS_GLOBALS = re.compile(r"\n\s+global ")
+_SETS_GLOBALS = re.compile(r"global (?<=\sglobal )[\w, ]+(?:#.*)?$", re.MULTILINE)
 _APPLIES = re.compile(r"setattr\((?!self)|sys\.modules|import_module")
 _SETS_ATTRIBUTES = re.compile(r"setattr|patch|wrap_|__dict__|\b(?!self\b)\w+\.\w+ = ")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -47,6 +47,9 @@ class Const:
     def holds(self, value: object) -> bool:
         """By type first: 1 is not True, and a `SpecifierSet` parses what it is compared with."""
         return type(self.value) is type(value) and bool(self.value == value)
+
+    def listed_at(self, place: Place) -> Const:
+        return Const(self.value, self.origin or place, self.is_release, self.from_release)
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not Const or not self.holds(other.value):
@@ -336,8 +339,7 @@ def handed_over(value: Value, place: Place) -> Value:
     for atom, _ in value:
         if isinstance(atom, Const) and atom.origin is None and isinstance(atom.value, str):
             return tuple(
-                (replace(a, origin=a.origin or place) if isinstance(a, Const) else a, where)
-                for a, where in value
+                (a.listed_at(place) if isinstance(a, Const) else a, where) for a, where in value
             )
     return value
 

@@ -25,8 +25,8 @@ from vllm_compat._contacts.typed.hints import (
     hints_for,
     known_classes,
 )
-from vllm_compat._contacts.typed.outline import names_read, statements
-from vllm_compat._contacts.typed.shims import OwnClasses, defines
+from vllm_compat._contacts.typed.outline import bound_by, names_read, statements
+from vllm_compat._contacts.typed.shims import OwnClasses
 from vllm_compat._contacts.typed.spans import nodes_around
 from vllm_compat._contacts.typed.upgrade import compare_plugin
 from vllm_compat._declare.target import Target
@@ -93,7 +93,7 @@ class Use(NamedTuple):
         is_lost = self.difference.how is How.GONE and dotted(named)[:-1] == ["self"]
         classes = [node for node in self.path if isinstance(node, ast.ClassDef)] if is_lost else []
         name = self.difference.symbol.name
-        return any(defines(self.file.text_of(cls), name, by_store=False) for cls in classes[-1:])
+        return any(name in bound_by(member) for cls in classes[-1:] for member in cls.body)
 
     @property
     def sets_on_self(self) -> bool:

@@ -78,9 +78,9 @@ class FileOutline:
         for node in statements(file.tree, nested=True):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 self._note_import(node)
-        definitions = [node for node in statements(file.tree, nested=False) if _bound_by(node)]
+        definitions = [node for node in statements(file.tree, nested=False) if bound_by(node)]
         for node in definitions:
-            self._names.update(_bound_by(node))
+            self._names.update(bound_by(node))
         for node in definitions:
             self._note_definition(node)
 
@@ -151,7 +151,7 @@ class FileOutline:
             if isinstance(part, DefNode):
                 self.functions.append((part, cls))
             texts.append(text)
-        self._export(_bound_by(node), "\n".join(texts), leans_on)
+        self._export(bound_by(node), "\n".join(texts), leans_on)
 
     def _head(self, node: ast.stmt) -> str:
         """All of a statement but the body of a function or a class."""
@@ -164,11 +164,11 @@ class FileOutline:
 def _with_members(node: ast.stmt) -> Iterator[ast.stmt]:
     yield node
     for member in statements(node, nested=False) if isinstance(node, ast.ClassDef) else ():
-        if _bound_by(member):
+        if bound_by(member):
             yield from _with_members(member)
 
 
-def _bound_by(node: ast.stmt) -> list[str]:
+def bound_by(node: ast.stmt) -> list[str]:
     if isinstance(node, DefNode | ast.ClassDef):
         return [node.name]
     if isinstance(node, ast.Assign):

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from vllm_compat._contacts.files import PluginFile
@@ -34,17 +35,14 @@ def defines(text: str, name: str, *, by_store: bool = True) -> bool:
     return bool(re.search(member + store * by_store, text))
 
 
-def provides(files: Sequence[PluginFile], name: str) -> bool:
-    """Whether the plugin gives any object this attribute, other than after it has read it."""
-    flag = f"--{name.replace('_', '-')}"  # For argparse.
-    for file in files:
-        text = "\n".join(file.lines)
-        if f"def {name}(" in text or flag in text:
-            return True
-        lines = [number for number, line in enumerate(file.lines, 1) if name in line]
-        if any(_gives(node, name, lines) for node in walk_at(file.tree, lines)):
-            return True
-    return False
+def provides(file: PluginFile, text: str, name: str) -> bool:
+    """Whether a file gives any object this attribute, other than after it has read it."""
+    if f"def {name}(" in text or f"--{name.replace('_', '-')}" in text:  # The latter for argparse.
+        return True
+    if not re.search(rf"""{name}(?:["']| *(?::|=[^=]|,.* = ))""", text):
+        return False
+    lines = list(accumulate((part.count("\n") for part in text.split(name)[:-1]), initial=1))[1:]
+    return any(_gives(node, name, lines) for node in walk_at(file.tree, lines))
 
 
 def _gives(node: ast.AST, name: str, lines: Sequence[int]) -> bool:

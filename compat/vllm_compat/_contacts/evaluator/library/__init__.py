@@ -12,7 +12,11 @@ from vllm_compat._contacts.evaluator.library.model import MODELS, LibraryCall
 from vllm_compat._contacts.evaluator.values import Ref, Value
 from vllm_compat._contacts.evaluator.worlds import in_vllm
 
-__all__ = ["call", "call_method"]
+__all__ = ["call", "call_method", "may_know"]
+
+
+def may_know(dotted: str) -> bool:
+    return dotted in MODELS or dotted.startswith(("vllm", "unittest.", objects.MODULES.dotted))
 
 
 def call(
