@@ -25,6 +25,7 @@ CASES = [
         kind="no-op",
         contact="import",
         moved_to="vllm.n:g",
+        next_step="Import vllm.n:g.",
         detail="the error is swallowed",
     ),
     trying(

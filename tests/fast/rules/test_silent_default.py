@@ -36,6 +36,12 @@ CASES = [
     ),
     asking("the code tries a second object", MOVED, f"return {ASK} or getattr(x, 'trace', False)"),
     asking("the code knows the new class", MOVED, f"return {ASK} or x.debug_config.is_on"),
+    Upgrade(
+        "a patch puts it back, on some class",
+        *(OLD, MOVED, HEAD + ASK, "ok"),
+        assignment="import vllm.config.a\nvllm.config.a.ModelConfig.trace = property(new)",
+        declaration="patch.add('vllm.config.a:ModelConfig.trace', 'PLUGIN.new:new')",
+    ),
     asking("it only asks", MOVED, "hasattr(c, 'trace')"),
     asking(
         "it is gone, and the plugin also reads it outright",
