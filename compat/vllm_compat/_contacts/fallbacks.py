@@ -24,6 +24,7 @@ class CaughtImport(Contact):
 
 
 def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact]:
+    on_base = exact(survey.index(base))
     for (place, target, unit), worlds in survey.trace.caught_imports.items():
         worlds &= survey.units[unit]
         # An import before it may have failed already, so only the version decides that it is tried.
@@ -45,7 +46,7 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
         is_fatal = any(
             all(symbol(each, other).exists is False for each in (base, release))
             for (at, other, _), where in survey.trace.imports.items()
-            if where & exact(0) and any(_holds(clause, place, at) for clause in clauses)
+            if where & on_base and any(_holds(clause, place, at) for clause in clauses)
         )
         nodes = (node for clause in clauses for node in ast.walk(clause))
         if is_fatal or not any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes):

@@ -7,12 +7,15 @@ import os
 import platform
 import re
 import warnings
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
+from functools import cached_property
 from importlib.util import decode_source
 from itertools import islice, product
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,19 +58,28 @@ class PluginFile:
     lines: list[str] = field(repr=False)
     tree: ast.Module = field(repr=False)
 
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
     def text_of(self, node: ast.stmt | ast.expr) -> str:
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
 
     def statements_at(self, line: int) -> list[ast.stmt | ast.ExceptHandler]:
         """The statements and except clauses that hold this line, outermost first."""
-        found, children = [], ast.iter_child_nodes(self.tree)
-        while child := next(children, None):
-            if not isinstance(child, ast.stmt | ast.ExceptHandler):
-                continue
-            if child.lineno <= line <= (child.end_lineno or 0):
-                found.append(child)
-                children = ast.iter_child_nodes(child)
+        found: list[ast.stmt | ast.ExceptHandler] = []
+        while inner := _statement_at(found[-1] if found else self.tree, line):
+            found.append(inner)
         return found
+
+
+def _statement_at(outer: ast.AST, line: int) -> ast.stmt | ast.ExceptHandler | None:
+    blocks = [getattr(outer, name, ()) for name in ("body", "handlers", "orelse", "finalbody")]
+    for block in (*blocks, *(case.body for case in getattr(outer, "cases", ()))):
+        at = bisect_left(block, line, key=attrgetter("end_lineno"))
+        if at < len(block) and block[at].lineno <= line:
+            return block[at]  # type: ignore[no-any-return]
+    return None
 
 
 class DiffFile(NamedTuple):

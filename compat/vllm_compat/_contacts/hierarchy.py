@@ -22,9 +22,9 @@ from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, assigned, dotted
 from vllm_compat._upstream.members import Member, OutsideUse, class_body, member_of, metaclass_of
 from vllm_compat._upstream.release import Release
+from vllm_compat._upstream.state import MADE
 
 _NOT_KNOWN = Target("unknown", ("Base",))
-_KEPT = re.compile(r"self\.(\w+)(?:: [^=\n]+)? = ((?:\w+\.)*\w+)\(")
 
 
 class Holding(NamedTuple):
@@ -167,8 +167,7 @@ class Hierarchy:
 
     def files_with(self, word: str) -> list[PluginFile]:
         if word not in self._files:
-            texts = _texts(self.survey)
-            self._files[word] = [file for file in texts if word in texts[file]]
+            self._files[word] = [file for file in self.survey.plugin.files if word in file.text]
         return self._files[word]
 
     def places(self, word: str, pattern: str) -> Iterator[Place]:
@@ -207,7 +206,7 @@ class Hierarchy:
 
     def _find_holdings(self, holder: PluginLayer) -> Iterator[Holding]:
         file = holder.scope.file
-        for match in _KEPT.finditer(holder.text):
+        for match in MADE.finditer(holder.text):
             held = self._meant(holder, match[2].split("."))
             if not isinstance(held, PluginLayer):
                 continue
@@ -269,11 +268,6 @@ class Hierarchy:
             if is_named or self.registered_for(lineage) is self.layer_at(cls):
                 found.append(lineage)
         return found
-
-
-@lru_cache(maxsize=2)
-def _texts(survey: Survey) -> dict[PluginFile, str]:
-    return {file: "\n".join(file.lines) for file in survey.plugin.files}
 
 
 def _value_of(scope: Frame, path: Sequence[str]) -> Value:

@@ -61,6 +61,10 @@ class Scene:
             return Target(owner.target.module, (*owner.target.path, target.name))
         return target
 
+    def patches_in(self, name: str) -> bool:
+        """Whether some class gets this attribute. It need not be the one that has lost it."""
+        return any(len(each.path) > 1 and each.name == name for each in self.patches)
+
     @property
     def hierarchy(self) -> Hierarchy:
         return hierarchy_of(self.survey, self.release)

@@ -104,9 +104,10 @@ class Survey:
     def unit_at(self, place: Place) -> ast.AST | None:
         """The innermost function that holds this line, or else its module."""
         file = self.files.get(place.file)
-        around = reversed(file.statements_at(place.line)) if file else ()
-        traced = (node for node in around if node in self.program.functions)
-        return next(traced, file.tree if file else None)
+        if file is None:
+            return None
+        around = reversed(file.statements_at(place.line))
+        return next((node for node in around if node in self.program.functions), file.tree)
 
 
 def _leading_to(tree: ast.AST, node: ast.stmt | ast.expr) -> Iterator[ast.AST]:

@@ -55,7 +55,7 @@ def _lexemes_of(text: str, at: int) -> Iterator[Lexeme]:
 
 class Document:
     def __init__(self, file: PluginFile) -> None:
-        self.file, self.text = file, "\n".join(file.lines)
+        self.file, self.text = file, file.text
         self._starts = [0, *accumulate(len(line) + 1 for line in file.lines)]
         self._lexemes: dict[int, list[Lexeme]] = {}
 
@@ -233,7 +233,3 @@ class Document:
 def overlap(edits: Iterable[TextEdit]) -> bool:
     """Equal edits count as one."""
     return any(later.start < earlier.end for earlier, later in pairwise(sorted(set(edits))))
-
-
-def is_docstring(node: ast.AST) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

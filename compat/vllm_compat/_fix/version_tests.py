@@ -17,7 +17,8 @@ from vllm_compat._contacts.survey import Survey
 from vllm_compat._contacts.typed.outline import first_line
 from vllm_compat._declare.target import Target
 from vllm_compat._fix import names
-from vllm_compat._fix.text import Document, TextEdit, is_docstring
+from vllm_compat._fix.text import Document, TextEdit
+from vllm_compat._resolve.scopes import is_docstring
 from vllm_compat._upstream.release import Release
 from vllm_compat._upstream.symbols import symbol
 

@@ -45,6 +45,10 @@ def dotted(node: ast.AST) -> list[str]:
     return [node.id, *parts] if isinstance(node, ast.Name) else []
 
 
+def is_docstring(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
 def children_at(node: ast.AST, lines: Sequence[int]) -> Iterator[ast.AST]:
     """Those that reach one of these sorted lines. The bodies of the others need not be parsed."""
     for child in ast.iter_child_nodes(node):

@@ -17,7 +17,7 @@ from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer
 from vllm_compat._contacts.scene import Scene
 from vllm_compat._contacts.subclasses import Descent, OverrideContact, SubclassContact
 from vllm_compat._declare.target import Target
-from vllm_compat._resolve.scopes import DefNode
+from vllm_compat._resolve.scopes import DefNode, is_docstring
 from vllm_compat._rules._case import Case
 from vllm_compat._upstream.call_texts import RemoteCall, remote_calls
 from vllm_compat._upstream.callers import UpstreamCall
@@ -91,14 +91,10 @@ def own_matches(
         line = own.span.start + own.text.count("\n", 0, match.start())
         statement = file.statements_at(line)[-1]
         is_remark = "#" in own.text[: match.start()].rpartition("\n")[2]
-        if is_remark or not isinstance(statement, ast.stmt) or _is_text(statement):
+        if is_remark or not isinstance(statement, ast.stmt) or is_docstring(statement):
             continue
         if case.scene.survey.reach_of(file, statement, case.release).may_run:
             yield Place(file.path, line), match
-
-
-def _is_text(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def takes(method: DefNode) -> Signature:

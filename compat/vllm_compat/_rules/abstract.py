@@ -8,6 +8,7 @@ from vllm_compat._contacts.lineage import Layer, Lineage, UpstreamLayer
 from vllm_compat._contacts.subclasses import SubclassContact
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
+from vllm_compat._upstream.call_texts import CLASS_HOOKS
 
 
 @rule(SubclassContact)
@@ -61,4 +62,4 @@ def _is_only_a_base(case: Case[SubclassContact]) -> bool:
     # A hook such as ``get_impl_cls`` hands it to vLLM to build.
     returns = hierarchy.places(cls.home.name, r"^[^#]*\b(return|else) {}(?![.(])")
     hooks = (getattr(case.scene.survey.unit_at(place), "name", "") for place in returns)
-    return not any(name.endswith(("_cls", "_class")) for name in hooks)
+    return not any(name.endswith(CLASS_HOOKS) for name in hooks)

@@ -19,10 +19,10 @@ from vllm_compat._upstream.state import class_made, made_by
 from vllm_compat._upstream.symbols import symbol
 
 #: What a wrapper may have in common with the tensor in it.
-_SHARED = """
-    clone contiguous copy_ cpu cuda data detach device dim dtype fill_ ndim numel numpy shape size
-    to tolist view zero_
-"""
+_SHARED = {
+    *("clone", "contiguous", "copy_", "cpu", "cuda", "data", "detach", "device", "dim", "dtype"),
+    *("fill_", "ndim", "numel", "numpy", "shape", "size", "to", "tolist", "view", "zero_"),
+}
 
 
 @rule(SubclassContact)
@@ -31,7 +31,7 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
         uses = re.compile(rf"self\.{attribute.name}\.(\w+)")
         for place, match in own_matches(case, uses):
             member = Target(old.module, (*old.path, match[1]))
-            if member.name not in _SHARED.split() and symbol(case.base, member).origins:
+            if member.name not in _SHARED and symbol(case.base, member).origins:
                 what = f"is now a tensor, and was a `{old.name}`"
                 yield case.finding(
                     Verdict.SIGNATURE,

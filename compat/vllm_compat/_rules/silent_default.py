@@ -26,7 +26,7 @@ def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
     old = case.target
     if case.contact.difference.how is not How.DEFAULTED or not symbol(case.release, old).is_gone:
         return
-    if any(len(each.path) > 1 and each.name == old.name for each in case.scene.patches):
+    if case.scene.patches_in(old.name):
         return
     new = _new_home(case)
     if _tries_another_way(case, new or old):

@@ -18,7 +18,7 @@ from vllm_compat._resolve.scopes import dotted
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Change, Finding, Verdict
 from vllm_compat._rules._subclassing import takes
-from vllm_compat._upstream.call_texts import calls_named
+from vllm_compat._upstream.call_texts import CLASS_HOOKS, calls_named
 from vllm_compat._upstream.callers import calls_within
 from vllm_compat._upstream.members import calls_on_attribute, sole_classes
 from vllm_compat._upstream.returns import return_statements
@@ -155,7 +155,7 @@ def _refused_calls(scene: Scene, ours: Lineage, theirs: Lineage, name: str) -> I
 
 @rule(OverrideContact)
 def judge_returned(case: Case[OverrideContact]) -> Iterator[Finding]:
-    if not case.contact.node.name.endswith(("_cls", "_class")):
+    if not case.contact.node.name.endswith(CLASS_HOOKS):
         return
     for statement in return_statements(case.contact.node):
         path = dotted(statement.value) if statement.value else []

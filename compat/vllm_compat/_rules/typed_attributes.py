@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from vllm_compat._contacts.typed.collect import TypedAttribute
-from vllm_compat._contacts.typed.differences import EXTINCT, How
+from vllm_compat._contacts.typed.differences import How
 from vllm_compat._rules._absence import absence
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
@@ -32,11 +32,9 @@ def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
 
 
 def _is_patched_in(case: Case[TypedAttribute]) -> bool:
-    """A lost attribute may be put on any class: it need not be the one that had it."""
-    is_lost = case.contact.difference.how in (How.GONE, How.UNREAD)
-    if not is_lost:
-        return case.scene.attribute(case.target) in case.scene.patches
-    return any(len(each.path) > 1 and each.name == case.target.name for each in case.scene.patches)
+    if case.contact.difference.how in (How.GONE, How.UNREAD):
+        return case.scene.patches_in(case.target.name)
+    return case.scene.attribute(case.target) in case.scene.patches
 
 
 def _is_layer(case: Case[TypedAttribute]) -> bool:
@@ -60,8 +58,8 @@ def _gone(case: Case[TypedAttribute]) -> Finding:
     if case.contact.difference.how is How.UNREAD:
         effect, kind = "vLLM no longer reads the value that is set here", FindingKind.NO_OP
     detail = f"`{target.owner.name}` has lost `{target.name}`, so {effect}"
-    if case.contact.difference.detail == EXTINCT:
-        detail = f"`{target.name}` is gone: {EXTINCT}, so {effect}"
+    if case.contact.difference.is_extinct:
+        detail = f"`{target.name}` is gone: no class of vLLM's has it any more, so {effect}"
     return case.finding(
         Verdict.MISSING,
         detail,

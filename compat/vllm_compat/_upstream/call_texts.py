@@ -16,6 +16,8 @@ _BRACKETS = re.compile(rb"""[()]|#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 _VARIABLE = re.compile(rb"_cl(?:s|ass)(?:(?:\(\))?\(|\n)")
 _ASSIGNMENT = re.compile(rb"\s*(\w+) = ")
 _LAST_WORD = re.compile(rb"(def |class )?(\w*)$")
+#: How vLLM ends the name of what gives a pluggable class.
+CLASS_HOOKS = ("_cls", "_class")
 #: These call their first argument with the others, in another thread.
 CALLS_LATER = ("submit", "to_thread")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import Definition, Module
 from vllm_compat._resolve.scopes import DefNode, children_at, dotted, last_name, walk_at
-from vllm_compat._upstream.call_texts import CALLS_LATER, shape_at
+from vllm_compat._upstream.call_texts import CALLS_LATER, CLASS_HOOKS, shape_at
 from vllm_compat._upstream.index import SourceIndex
 from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import (
@@ -77,7 +77,7 @@ def _sites(module: Module, names: set[str]) -> Iterator[_Site]:
             if isinstance(callee, ast.Subscript):
                 keywords = tuple(k for k in shape.keywords if k not in _LAUNCH_OPTIONS)
                 callee, shape = callee.value, shape._replace(keywords=keywords)
-            elif isinstance(callee, ast.Call) and last_name(callee).endswith(("_cls", "_class")):
+            elif isinstance(callee, ast.Call) and last_name(callee).endswith(CLASS_HOOKS):
                 callee = callee.func
             if isinstance(callee, ast.Name | ast.Attribute) and last_name(callee) in names:
                 if shape.is_open and callee is node.func:

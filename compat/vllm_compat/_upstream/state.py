@@ -16,7 +16,8 @@ from vllm_compat._upstream.release import Release, fact
 #: ``self.table[key] = ...``
 FILL = re.compile(r"self\.(\w+)\[([\w.]+)\] = ")
 _LOOKUP = re.compile(r"self\.(\w+)\[[\w.]+\](?! = )")
-_MADE = re.compile(r"self\.(\w+)(?:: [^=\n]+)? = ((?:\w+\.)*\w+)\(")
+#: ``self.name = Maker(...)``
+MADE = re.compile(r"self\.(\w+)(?:: [^=\n]+)? = ((?:\w+\.)*\w+)\(")
 _FACTORIES = {f"torch.{name}" for name in ("arange", "empty", "full", "ones", "tensor", "zeros")}
 
 
@@ -45,7 +46,7 @@ def made_by(release: Release, cls: Target) -> dict[str, str]:
     """What the constructor calls for each attribute. All of torch's factories read ``torch``."""
     found: dict[str, set[str]] = {}
     for method, _, text in methods_of(release, cls):
-        for name, maker in _MADE.findall(text) if method == "__init__" else ():
+        for name, maker in MADE.findall(text) if method == "__init__" else ():
             found.setdefault(name, set()).add("torch" if maker in _FACTORIES else maker)
     return {name: makers.pop() for name, makers in found.items() if len(makers) == 1}
 

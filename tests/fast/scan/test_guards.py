@@ -1079,3 +1079,18 @@ def test_the_attributes_that_an_object_is_tested_for(code, wanted):
     code = code.replace("A", "hasattr(x, 'a')").replace("B", "hasattr(x, 'b')")
     line = code[: code.index("HERE")].count("\n") + 1
     assert dict(attributes_tested_for(file_of("main", code), line)) == wanted
+
+
+def test_a_line_leads_to_its_statement_through_every_kind_of_block():
+    blocks = (
+        "try:\n a\nexcept E:\n b\nelse:\n c\nfinally:\n match d:\n  case 1:\n   def e():\n    f"
+    )
+    file = file_of("main", blocks)
+    found = {n: [type(node).__name__ for node in file.statements_at(n)] for n in (4, 5, 6, 11, 12)}
+    assert found == {
+        4: ["Try", "ExceptHandler", "Expr"],
+        5: ["Try"],
+        6: ["Try", "Expr"],
+        11: ["Try", "Match", "FunctionDef", "Expr"],
+        12: [],
+    }

@@ -46,7 +46,7 @@ from vllm_compat._declare.versions import VLLM
 MAX_STEPS = 300_000
 _MAX_CLOSURES = 200
 _GLOBAL = re.compile(r"global +([\w, ]+)(?:#.*)?$", re.MULTILINE)
-_SETS_GLOBALS = re.compile(r"global (?<=\sglobal )[\w, ]+(?:#.*)?$", re.MULTILINE)
+_SETS_GLOBALS = re.compile(r"\n\s+global ")
 _APPLIES = re.compile(r"setattr\((?!self)|sys\.modules|import_module")
 _SETS_ATTRIBUTES = re.compile(r"setattr|patch|wrap_|__dict__|\b(?!self\b)\w+\.\w+ = ")
 
@@ -175,7 +175,7 @@ class Program:
             possible_raises = self.possible_raises
             self.attempt(frame, partial(execute, frame, file.tree.body))
             self.possible_raises = possible_raises
-            for names in _GLOBAL.findall("\n".join(file.lines)):
+            for names in _GLOBAL.findall(file.text):
                 for name in names.replace(",", " ").split():
                     frame.names[name] = join(frame.names.get(name, ()), UNKNOWN)
         return self._scopes[file]

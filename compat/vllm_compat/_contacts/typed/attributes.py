@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterable
 
 from vllm_compat._contacts.typed.checker import Fault
 from vllm_compat._contacts.typed.differences import Difference, How, at
-from vllm_compat._contacts.typed.model import CLASS, Type, UnionMember
+from vllm_compat._contacts.typed.model import CLASS
 from vllm_compat._contacts.typed.origins import changed_origin
 from vllm_compat._contacts.typed.shims import defines
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
@@ -73,7 +74,7 @@ def _is_only_declared_more_widely(pair: Pair, node: ast.Attribute, before: VllmD
     """Whether a subclass of the receiver's declared class has it, and may be what it holds."""
     if is_self(node.value):
         return False
-    declared = pair.target.type_of(pair.draft, node.value)
+    declared = [member.name for member in pair.target.type_of(pair.draft, node.value).present]
     heirs = _heirs_with(pair.target.text_of(before.module), declared, node.attr)
     # A field that is None unless it is given does not stand in for a value that was always there.
     unset = "" if "None" in before.head else rf"\n    {node.attr}:.* = None\n"
@@ -87,7 +88,7 @@ def _lost_by_subclass(pair: Pair, node: ast.Attribute) -> Difference | None:
     )
     if cls is None or cls.keyword != "class":
         return None
-    declared = Type("", (UnionMember(cls.target.name),))
+    declared = [cls.target.name]
     old, new = pair.base.text_of(cls.module), pair.target.text_of(cls.module)
     if _heirs_with(new, declared, node.attr) or may_be_set_by_name(new, node.attr):
         return None
@@ -97,15 +98,15 @@ def _lost_by_subclass(pair: Pair, node: ast.Attribute) -> Difference | None:
     return at(node, How.GONE, Target(cls.module, (heirs[0], node.attr)), "is gone")
 
 
-def _heirs_with(module: str, declared: Type, name: str) -> dict[str, str]:
-    """In a module's text, the subclasses of a type that define an attribute, with their own."""
-    family, found = {member.name for member in declared.present}, {}
-    classes = list(_CLASS.finditer(module)) if family and name in module else []
-    for index, cls in enumerate(classes):
+def _heirs_with(module: str, classes: Iterable[str], name: str) -> dict[str, str]:
+    """In a module's text, the subclasses of these that define an attribute, with their own."""
+    family, found = set(classes), {}
+    written = list(_CLASS.finditer(module)) if family and name in module else []
+    for index, cls in enumerate(written):
         if family.isdisjoint(re.findall(r"\w+", cls[2] or "")):
             continue
         family.add(cls[1])
-        end = classes[index + 1].start() if index + 1 < len(classes) else len(module)
+        end = written[index + 1].start() if index + 1 < len(written) else len(module)
         if defines(module[cls.end() : end], name):
             found[cls[1]] = module[cls.end() : end]
     return found

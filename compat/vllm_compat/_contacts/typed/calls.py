@@ -33,9 +33,7 @@ def is_super(node: ast.expr) -> bool:
 
 def may_call_vllm(draft: Draft, call: ast.Call) -> bool:
     """A quick look at the text, to spare the checker a question."""
-    if last_name(call.func) in _COMMONPLACE:
-        return False
-    return not any(map(draft.is_unrelated, dotted(call.func)[:1]))
+    return last_name(call.func) not in _COMMONPLACE and not draft.is_unrelated(call.func)
 
 
 def may_break_silently(pair: Pair, call: ast.Call) -> bool:

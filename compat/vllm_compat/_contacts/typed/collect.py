@@ -66,15 +66,22 @@ class Use(NamedTuple):
         return next((node for node in reversed(self.path) if isinstance(node, DefNode)), None)
 
     @property
+    def cls(self) -> ast.ClassDef | None:
+        return next((node for node in reversed(self.path) if isinstance(node, ast.ClassDef)), None)
+
+    @property
+    def named(self) -> ast.AST:
+        """The expression, or what it calls."""
+        return getattr(self.path[-1], "func", self.path[-1])
+
+    @property
     def holder(self) -> str:
         """The ``b`` of ``a.b.name``."""
-        named = getattr(self.path[-1], "func", self.path[-1])
-        holder = getattr(getattr(named, "value", None), "attr", "")
+        holder = getattr(getattr(self.named, "value", None), "attr", "")
         # Where the class itself builds the object, no other can be in its place.
-        classes = [node for node in self.path if isinstance(node, ast.ClassDef)]
         built = f"self.{holder} = {self.difference.receiver}("
-        is_built = dotted(named)[:-2] == ["self"] and classes
-        return "" if is_built and built in self.file.text_of(classes[-1]) else holder
+        cls = self.cls if dotted(self.named)[:-2] == ["self"] else None
+        return "" if cls and built in self.file.text_of(cls) else holder
 
     @property
     def is_upkeep(self) -> bool:
@@ -89,11 +96,9 @@ class Use(NamedTuple):
     @property
     def is_of_mixin(self) -> bool:
         """A mixin's ``self`` is given vLLM's class, and so loses what the mixin defines."""
-        named = getattr(self.path[-1], "func", self.path[-1])
-        is_lost = self.difference.how is How.GONE and dotted(named)[:-1] == ["self"]
-        classes = [node for node in self.path if isinstance(node, ast.ClassDef)] if is_lost else []
-        name = self.difference.symbol.name
-        return any(name in bound_by(member) for cls in classes[-1:] for member in cls.body)
+        is_lost = self.difference.how is How.GONE and dotted(self.named)[:-1] == ["self"]
+        members = self.cls.body if is_lost and self.cls else ()
+        return any(self.difference.symbol.name in bound_by(member) for member in members)
 
     @property
     def sets_on_self(self) -> bool:

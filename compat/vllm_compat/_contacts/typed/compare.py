@@ -76,10 +76,11 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
         if last_name(call.func) in pair.forwarders:
             yield compare_handed_on(pair, call)
     for call, doubted in doubts.items():
-        difference = compare_call(pair, call, doubted)
-        yield difference
-        yield from compare_sides(pair, call) if difference is None else ()
-        for argument, value in doubted.items() if difference is None else ():
+        if difference := compare_call(pair, call, doubted):
+            yield difference
+            continue
+        yield from compare_sides(pair, call)
+        for argument, value in doubted.items():
             if len(value.present) == len(value.members):
                 yield changed_origin(pair, argument, f"passes it to `{last_name(call)}`")
     for statement in draft.unpackings:

@@ -9,9 +9,6 @@ from typing import NamedTuple
 from vllm_compat._contacts.typed.spans import Point, end_of, start_of
 from vllm_compat._declare.target import Target
 
-#: The detail where the object's class is not known, and it does not matter.
-EXTINCT = "no class of vLLM's has it any more"
-
 
 class How(enum.Enum):
     #: An attribute is read, deleted or given to ``replace``.
@@ -49,6 +46,8 @@ class Difference(NamedTuple):
     receiver: str = ""
     #: It calls a function that it saved under another name, and so gets past a patch.
     is_saved: bool = False
+    #: The object's class is not known, and no class of vLLM's has the attribute any more.
+    is_extinct: bool = False
     #: It fails on the base as well.
     on_base: bool = False
     #: It would, and so counts only in code that the base does not run.

@@ -79,12 +79,12 @@ class Draft:
             elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
                 self.shared_reads.append(node)
 
-    def is_unrelated(self, name: str) -> bool:
-        """Whether this is a global of the file whose type has nothing of vLLM's."""
-        return self._outline.is_outside(name, self._reached)
+    def is_unrelated(self, node: ast.expr) -> bool:
+        """Whether this ``a.b.c`` starts at a global whose type has nothing of vLLM's."""
+        return any(self._outline.is_outside(name, self._reached) for name in dotted(node)[:1])
 
     def text(self) -> bytes:
-        lines = "\n".join(self.file.lines).encode(errors="replace").split(b"\n")
+        lines = self.file.text.encode(errors="replace").split(b"\n")
         for number, inserts in self._inserts.items():
             for column in sorted(inserts, reverse=True):
                 line = lines[number - 1]
@@ -156,7 +156,7 @@ class Draft:
 
     def _probe_stores(self, cls: ast.ClassDef) -> None:
         """Turns ``self.b = 1`` into ``Base().b; self.b = 1``, if the file never reads ``b``."""
-        bases = [base for base in map(dotted, cls.bases) if base and not self.is_unrelated(base[0])]
+        bases = [dotted(base) for base in cls.bases if dotted(base) and not self.is_unrelated(base)]
         for node in statements(cls, nested=True) if bases else ():
             if not isinstance(node, ast.Assign) or not sets_a_switch(node) or node in self.probes:
                 continue

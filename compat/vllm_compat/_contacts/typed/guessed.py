@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator
 
 from vllm_compat._contacts.typed.attributes import may_be_set_by_name
-from vllm_compat._contacts.typed.differences import EXTINCT, Difference, How, at
+from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.guessing import Guess
 from vllm_compat._contacts.typed.sides import Pair
-from vllm_compat._resolve.scopes import dotted, last_name
+from vllm_compat._resolve.scopes import last_name
 
 _CARRIERS = (ast.Call, ast.keyword, ast.Dict, ast.FormattedValue)
 
@@ -28,10 +28,10 @@ def compare_guessed(pair: Pair, guess: Guess) -> Iterator[Difference]:
             elif guess.holder:
                 if _may_hold(pair, holder, attribute.owner.name):
                     yield found._replace(receiver=attribute.owner.name)
-            elif how is not How.UNREAD and not _is_foreign(pair, holder):
+            elif how is not How.UNREAD and not pair.draft.is_unrelated(holder):
                 known = pair.base.upstream(pair.draft, node)
-                yield (
-                    found._replace(symbol=known.target) if known else found._replace(detail=EXTINCT)
+                yield found._replace(
+                    symbol=known.target if known else attribute, is_extinct=not known
                 )
 
 
@@ -55,11 +55,6 @@ def _uses(statement: ast.AST, guess: Guess) -> Iterator[tuple[ast.expr, ast.expr
 def _is_handed_on(statement: ast.AST, value: ast.AST) -> bool:
     holders = (node for node in ast.walk(statement) if isinstance(node, _CARRIERS))
     return any(value in ast.iter_child_nodes(holder) for holder in holders)
-
-
-def _is_foreign(pair: Pair, holder: ast.expr) -> bool:
-    """Whether it comes from a global that has nothing to do with vLLM, as another library is."""
-    return any(map(pair.draft.is_unrelated, dotted(holder)[:1]))
 
 
 def _may_hold(pair: Pair, holder: ast.expr, cls: str) -> bool:

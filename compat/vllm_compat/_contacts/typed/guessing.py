@@ -44,12 +44,11 @@ class Guesser:
         base: Release,
         release: Release,
     ) -> None:
-        self._classes, self._base, self._release = classes, base, release
-        self._texts = {file: "\n".join(file.lines) for file in files}
+        self._files, self._classes, self._base, self._release = files, classes, base, release
         self._guess, self._of_any_class = cache(self._first_guess), cache(self._extinct)
 
     def guesses(self, file: PluginFile) -> list[Guess]:
-        guesses, text = set(), self._texts[file]
+        guesses, text = set(), file.text
         for match in _ASKED.finditer(text):
             if found := self._guess(match[1], match[2]):
                 guesses.add(found._replace(line=text.count("\n", 0, match.end(1)) + 1))
@@ -80,11 +79,11 @@ class Guesser:
     def _expects_none(self, name: str) -> bool:
         """Also by a comparison with the class's default."""
         test = re.compile(rf"\b{name}(\s+is (not )?None|\s+or )|[=!]= [A-Z]\w+\.{name}\b")
-        return any(test.search(text) for text in self._texts.values() if name in text)
+        return any(test.search(file.text) for file in self._files if name in file.text)
 
     def _extinct(self, name: str) -> Guess | None:
         users = self._users.get(name, ())
-        if not users or any(provides(file, self._texts[file], name) for file in users):
+        if not users or any(provides(file, name) for file in users):
             return None
         owner = last_owner(self._release, name, self._base)
         return owner and Guess(0, "", owner)
@@ -93,7 +92,7 @@ class Guesser:
     def _users(self) -> dict[str, list[PluginFile]]:
         """For each attribute that vLLM no longer uses, the plugin's files with that word."""
         unused, found = no_longer_used(self._release, self._base), defaultdict(list)
-        for file, text in self._texts.items():
-            for name in words_of(text) & unused:
+        for file in self._files:
+            for name in words_of(file.text) & unused:
                 found[name].append(file)
         return dict(found)

@@ -49,10 +49,9 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
 @lru_cache(maxsize=1)
 def _uses(survey: Survey) -> list[tuple[PluginFile, str, ast.expr, ast.Call | None]]:
     """An op whose name the plugin has in quotes is its own, or is one that it asks for first."""
-    texts = {file: "\n".join(file.lines) for file in survey.plugin.files}
-    users = [file for file, text in texts.items() if _PREFIX in text]
+    users = [file for file in survey.plugin.files if _PREFIX in file.text]
     quoted = set()
-    for text in texts.values() if users else ():
+    for text in (file.text for file in survey.plugin.files) if users else ():
         if "_op" in text or "torch.ops" in text or "torch.library" in text:
             quoted.update(_ANY_QUOTED.findall(text))
     uses = []

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from vllm_compat._contacts.typed.calls import callee_of, may_call_vllm
 from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.model import CLASS, FUNCTION, Type, is_another_thing
-from vllm_compat._contacts.typed.outline import statements
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
 from vllm_compat._contacts.typed.spans import end_of, start_of
 from vllm_compat._resolve.scopes import DefNode, last_name
+from vllm_compat._upstream.returns import return_statements
 
 _MAX_STEPS = 30
 _UNPACKS = "unpacks it"
@@ -168,8 +168,7 @@ def _gives_tuples(function: VllmDefinition) -> bool:
 
 
 def _results(function: DefNode | None) -> list[ast.expr | None]:
-    nodes = statements(function, nested=False) if function else ()
-    return [node.value for node in nodes if isinstance(node, ast.Return)]
+    return [node.value for node in return_statements(function)] if function else []
 
 
 def _returned_lengths(function: DefNode | None) -> set[int]:

@@ -34,7 +34,7 @@ def words_of(text: str, *, dotted: bool = False) -> set[str]:
 
 def names_read(file: PluginFile) -> set[str]:
     """The attributes that the file may read, on whatever object."""
-    return set(_READ.findall("\n".join(file.lines)))
+    return set(_READ.findall(file.text))
 
 
 def statements(node: ast.AST, *, nested: bool) -> Iterator[ast.stmt]:

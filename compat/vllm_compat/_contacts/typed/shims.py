@@ -35,8 +35,9 @@ def defines(text: str, name: str, *, by_store: bool = True) -> bool:
     return bool(re.search(member + store * by_store, text))
 
 
-def provides(file: PluginFile, text: str, name: str) -> bool:
+def provides(file: PluginFile, name: str) -> bool:
     """Whether a file gives any object this attribute, other than after it has read it."""
+    text = file.text
     if f"def {name}(" in text or f"--{name.replace('_', '-')}" in text:  # The latter for argparse.
         return True
     if not re.search(rf"""{name}(?:["']| *(?::|=[^=]|,.* = ))""", text):

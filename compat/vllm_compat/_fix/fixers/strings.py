@@ -15,8 +15,8 @@ from vllm_compat._fix.branching import Rewording
 from vllm_compat._fix.draft import Mend
 from vllm_compat._fix.fixers.attributes import respelled
 from vllm_compat._fix.job import Job, Move
-from vllm_compat._fix.text import Document, TextEdit, is_docstring
-from vllm_compat._resolve.scopes import last_name
+from vllm_compat._fix.text import Document, TextEdit
+from vllm_compat._resolve.scopes import is_docstring, last_name
 from vllm_compat._rules._finding import Finding, Verdict
 from vllm_compat._upstream.symbols import split
 

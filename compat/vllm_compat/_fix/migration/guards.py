@@ -45,7 +45,7 @@ class Guards:
         self._importers: dict[str, list[tuple[PluginFile, ast.stmt]]] = defaultdict(list)
         self._loaded: set[str] = set()
         for file in survey.plugin.files:
-            self._loaded.update(_CLASS_NAME.findall("\n".join(file.lines)))
+            self._loaded.update(_CLASS_NAME.findall(file.text))
             for node in names.imports_in(file.tree):
                 for module in self._modules_run_by(file, node):
                     self._importers[module].append((file, node))

@@ -12,7 +12,8 @@ from vllm_compat._contacts.files import Place, Plugin, PluginFile
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._fix import names
 from vllm_compat._fix.draft import reparsed
-from vllm_compat._fix.text import Document, TextEdit, is_docstring
+from vllm_compat._fix.text import Document, TextEdit
+from vllm_compat._resolve.scopes import is_docstring
 
 _WORD = re.compile(r"\w+")
 
@@ -80,7 +81,7 @@ def _may_go(survey: Survey, document: Document, node: names.ImportNode, alias: a
         return False
     reached = f"{file.module.rpartition('.')[2]}.{name}"
     for other in survey.plugin.files:
-        text = "\n".join(other.lines) if other.path != file.path else ""
+        text = other.text if other.path != file.path else ""
         if name in text:
             exports = {f"{file.module}.{name}", f"{file.module}.*"}
             if reached in text or exports & _imports_of(survey, other):
@@ -103,7 +104,7 @@ def orphans(before: Plugin, survey: Survey) -> Iterator[tuple[Place, str]]:
     for file in (file for file in survey.plugin.files if file is not old[file.path]):
         lost_words |= _words(old[file.path].tree) - _words(file.tree)
         lost_imports |= _imports_of(survey, old[file.path]) - _imports_of(survey, file)
-    texts = {file: "\n".join(file.lines) for file in survey.plugin.files}
+    texts = {file: file.text for file in survey.plugin.files}
     while idle := _idle_file(survey, texts, lost_imports):
         yield Place(idle.path, 1), "nothing imports this file any more"
         del texts[idle]

@@ -62,7 +62,7 @@ def _is_used_elsewhere(document: Document, foresight: Foresight, name: str) -> b
     own = re.escape(document.file.module.rpartition(".")[2])
     pattern = re.compile(rf"\b{own}(?:[.:]| import (?:\([^)]*|.*)\b){name}\b")
     others = (file for file in foresight.survey.plugin.files if file is not document.file)
-    return any(pattern.search("\n".join(file.lines)) for file in others)
+    return any(pattern.search(file.text) for file in others)
 
 
 @dataclass
