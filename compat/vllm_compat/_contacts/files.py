@@ -62,6 +62,11 @@ class PluginFile:
     def text(self) -> str:
         return "\n".join(self.lines)
 
+    @cached_property
+    def evaluates_annotations(self) -> bool:
+        imports = (node for node in self.tree.body if getattr(node, "module", "") == "__future__")
+        return not any("annotations" in self.text_of(node) for node in imports)
+
     def text_of(self, node: ast.stmt | ast.expr) -> str:
         return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from vllm_compat._contacts import edits, fallbacks, kernels, subclasses, uses
+from vllm_compat._contacts import edits, fallbacks, kernels, named_classes, subclasses, uses
 from vllm_compat._contacts.contact import Contact, Idiom, PatchContact
 from vllm_compat._contacts.hierarchy import Hierarchy, hierarchy_of
 from vllm_compat._contacts.survey import Survey
@@ -22,6 +22,7 @@ Collector = Callable[[Survey, Release, Release], Iterable[Contact]]
 COLLECTORS: tuple[Collector, ...] = (
     uses.collect,
     fallbacks.collect,
+    named_classes.collect,
     edits.collect,
     kernels.collect,
     typed.collect,

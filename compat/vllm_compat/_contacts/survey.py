@@ -9,8 +9,8 @@ from itertools import pairwise
 from typing import Any
 
 from vllm_compat._contacts.contact import Reach
+from vllm_compat._contacts.evaluator.catching import Handler, caught_names, recovering
 from vllm_compat._contacts.evaluator.program import Program
-from vllm_compat._contacts.evaluator.statements import CATCH_ALL, caught_names, recovering
 from vllm_compat._contacts.evaluator.values import Value
 from vllm_compat._contacts.evaluator.worlds import Worlds, by_version, decided, exact
 from vllm_compat._contacts.files import Place, Plugin, PluginFile
@@ -99,7 +99,7 @@ class Survey:
                 for item in outer.items:
                     if last_name(item.context_expr) == "suppress":
                         caught += getattr(item.context_expr, "args", ())
-        return not caught_names(caught).isdisjoint({error, *CATCH_ALL})
+        return Handler(caught_names(caught, file.tree)).catches(error)
 
     def unit_at(self, place: Place) -> ast.AST | None:
         """The innermost function that holds this line, or else its module."""

@@ -8,14 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from inspect import Signature
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vllm_compat._contacts.contact import PatchContact
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer
 from vllm_compat._contacts.scene import Scene
-from vllm_compat._contacts.subclasses import Descent, OverrideContact, SubclassContact
+from vllm_compat._contacts.subclasses import Descent, OverrideContact
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, is_docstring
 from vllm_compat._rules._case import Case
@@ -82,15 +82,16 @@ def _patching(scene: Scene, patch: PatchContact, before: PatchContact) -> Iterat
 
 
 def own_matches(
-    case: Case[SubclassContact], pattern: re.Pattern[str]
+    case: Case[Any], own: PluginLayer | Substitute, pattern: re.Pattern[str]
 ) -> Iterator[tuple[Place, re.Match[str]]]:
-    """In the code of the subclass's own body that runs on this release."""
-    own = case.contact.descent.now.ours[0]
+    """In the code of a class's or a function's own body that runs on this release."""
+    assert isinstance(own.node, ast.stmt)
     file = own.scope.file
-    for match in pattern.finditer(own.text):
-        line = own.span.start + own.text.count("\n", 0, match.start())
+    text = file.text_of(own.node)
+    for match in pattern.finditer(text):
+        line = own.node.lineno + text.count("\n", 0, match.start())
         statement = file.statements_at(line)[-1]
-        is_remark = "#" in own.text[: match.start()].rpartition("\n")[2]
+        is_remark = "#" in text[: match.start()].rpartition("\n")[2]
         if is_remark or not isinstance(statement, ast.stmt) or is_docstring(statement):
             continue
         if case.scene.survey.reach_of(file, statement, case.release).may_run:

@@ -12,8 +12,9 @@ from vllm_compat._resolve import foreign
 from vllm_compat._rules._absence import Absence, absence
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
-from vllm_compat._rules._subclassing import only_raises
+from vllm_compat._rules._subclassing import only_raises, takes
 from vllm_compat._upstream.members import asked_after, outside_uses
+from vllm_compat._upstream.signatures import CallShape, refusal
 from vllm_compat._upstream.symbols import defines_attribute, symbol
 
 
@@ -95,6 +96,8 @@ def _is_taken_over(case: Case[OverrideContact]) -> bool:
     if name.startswith("_"):
         return False
     call = r"^[^#]*(?<!super\(\))(?<!\bself)(?<!\bcls)\.{}\("
+    if refusal(takes(case.contact.node), CallShape(0)):
+        call += r"(?!\))"  # Such a call is of a namesake.
     places = set(case.scene.hierarchy.places(name, call))
     if not places:
         return False

@@ -183,8 +183,11 @@ def _refused_call(now: _Fit, before: _Fit | None) -> str | None:
     calls = list(now.calls(_newly_refused(now, before)))
     if now.is_layers_call and is_changed:
         calls += now.calls_on_layers()
+    # A function that builds the class in two ways has looked at what it takes.
+    fitting = (call for call in calls if not (call.shape.is_open or refusal(now.ours, call.shape)))
+    lenient = {call.caller for call in fitting} if now.is_chosen else ()
     for call in calls:
-        why = now.complaint(call.shape)
+        why = None if call.caller in lenient else now.complaint(call.shape)
         if why and _is_meant(call, before) and not (before and _was_refused(before, call, why)):
             return f"the override cannot take the call at {call.place}: {why}"
     return None

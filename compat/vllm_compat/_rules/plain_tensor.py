@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
-from vllm_compat._contacts.contact import ContactKind
-from vllm_compat._contacts.subclasses import SubclassContact
+from vllm_compat._contacts.contact import ContactKind, PatchContact
+from vllm_compat._contacts.lineage import PluginLayer
+from vllm_compat._contacts.subclasses import Descent, SubclassContact
 from vllm_compat._declare.target import Target
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
-from vllm_compat._rules._subclassing import own_matches
+from vllm_compat._rules._subclassing import Substitute, own_matches, substitutes
 from vllm_compat._upstream.members import attribute_use_of
 from vllm_compat._upstream.state import class_made, made_by
 from vllm_compat._upstream.symbols import symbol
@@ -25,11 +27,11 @@ _SHARED = {
 }
 
 
-@rule(SubclassContact)
-def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
-    for attribute, old in _unwrapped(case):
+@rule(SubclassContact, PatchContact)
+def judge(case: Case[Any]) -> Iterator[Finding]:
+    for own, attribute, old in _suspects(case):
         uses = re.compile(rf"self\.{attribute.name}\.(\w+)")
-        for place, match in own_matches(case, uses):
+        for place, match in own_matches(case, own, uses):
             member = Target(old.module, (*old.path, match[1]))
             if member.name not in _SHARED and symbol(case.base, member).origins:
                 what = f"is now a tensor, and was a `{old.name}`"
@@ -44,10 +46,25 @@ def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
                 )
 
 
-def _unwrapped(case: Case[SubclassContact]) -> Iterator[tuple[Target, Target]]:
+def _suspects(case: Case[Any]) -> Iterator[tuple[PluginLayer | Substitute, Target, Target]]:
+    if isinstance(case.contact, SubclassContact):
+        descent = case.contact.descent
+        yield from ((descent.now.ours[0], *found) for found in _unwrapped(case, descent))
+        return
+    for method in substitutes(case):
+        if len(method.theirs.path) < 2 or "self." not in method.scope.file.text_of(method.node):
+            continue
+        sides = (case.base_scene.hierarchy, method.old), (case.scene.hierarchy, method.theirs)
+        descent = Descent(*(side.lineage(side.layer_at(name.owner)) for side, name in sides))
+        for attribute, old in _unwrapped(case, descent):
+            if not case.scene.hierarchy.spells(attribute.name, r"\bself\.{} = "):
+                yield method, attribute, old
+
+
+def _unwrapped(case: Case[Any], descent: Descent) -> Iterator[tuple[Target, Target]]:
     """Each such attribute that the plugin does not always set itself, with its old class."""
-    before, now = case.contact.descent
-    for layer in () if case.contact.descent.is_unchanged else now.upstream_defining("__init__"):
+    before, now = descent
+    for layer in () if descent.is_unchanged else now.upstream_defining("__init__"):
         old = before.layer_at(layer.home)
         if old is None or old.members.get("__init__") == layer.members["__init__"]:
             continue

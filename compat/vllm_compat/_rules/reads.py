@@ -25,14 +25,16 @@ def judge(case: Case[ReadContact]) -> Iterator[Finding]:
         return
     if _is_imported(case.release, target):
         return
+    place = _line_of_read(case)
     why, moved, change = absence(case, target)
     step = f"Use {moved}." if moved else "Find its successor, or guard the use."
-    detail = f"reading it raises AttributeError: {why}"
+    is_starred = f"from {target.module} import *" in case.scene.survey.files[place.file].text
+    detail = f"reading it raises {'NameError' if is_starred else 'AttributeError'}: {why}"
     yield case.finding(
         Verdict.MISSING,
         detail,
         step,
-        place=_line_of_read(case),
+        place=place,
         moved_to=moved,
         change=change,
         cause="missing",

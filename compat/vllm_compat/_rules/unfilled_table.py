@@ -18,7 +18,7 @@ from vllm_compat._upstream.state import FILL, tables_of
 def judge(case: Case[SubclassContact]) -> Iterator[Finding]:
     if case.contact.descent.is_unchanged:
         return
-    for place, match in own_matches(case, FILL):
+    for place, match in own_matches(case, case.contact.descent.now.ours[0], FILL):
         for table, filler in _companions(case, match[1]):
             if reader := _reader(case, table.name):
                 yield _worded(case, place, match[1], table, filler, reader)

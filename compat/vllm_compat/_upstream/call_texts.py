@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from vllm_compat._resolve.scopes import last_name, strings
 from vllm_compat._upstream.release import Release, fact
-from vllm_compat._upstream.signatures import CallShape
+from vllm_compat._upstream.signatures import CALLS_LATER, CallShape
 
 _BRACKETS = re.compile(rb"""[()]|#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 _VARIABLE = re.compile(rb"_cl(?:s|ass)(?:(?:\(\))?\(|\n)")
@@ -18,8 +18,6 @@ _ASSIGNMENT = re.compile(rb"\s*(\w+) = ")
 _LAST_WORD = re.compile(rb"(def |class )?(\w*)$")
 #: How vLLM ends the name of what gives a pluggable class.
 CLASS_HOOKS = ("_cls", "_class")
-#: These call their first argument with the others, in another thread.
-CALLS_LATER = ("submit", "to_thread")
 
 
 class CallText(NamedTuple):

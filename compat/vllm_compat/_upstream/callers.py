@@ -10,12 +10,13 @@ from typing import NamedTuple
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import Definition, Module
 from vllm_compat._resolve.scopes import DefNode, children_at, dotted, last_name, walk_at
-from vllm_compat._upstream.call_texts import CALLS_LATER, CLASS_HOOKS, shape_at
+from vllm_compat._upstream.call_texts import CLASS_HOOKS, shape_at
 from vllm_compat._upstream.index import SourceIndex
 from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import (
     CallShape,
     applied,
+    called_by,
     implicit_arguments,
     refusal,
     signature_of,
@@ -69,11 +70,7 @@ def _sites(module: Module, names: set[str]) -> Iterator[_Site]:
     while stack:
         node, within = stack.pop()
         if isinstance(node, ast.Call):
-            callee, shape = node.func, CallShape.of(node)
-            if last_name(callee) == "partial" and node.args:
-                callee, shape = node.args[0], CallShape(shape.positionals - 1, shape.keywords, True)
-            elif last_name(callee) in CALLS_LATER and node.args:
-                callee, shape = node.args[0], shape._replace(positionals=shape.positionals - 1)
+            callee, shape = called_by(node)
             if isinstance(callee, ast.Subscript):
                 keywords = tuple(k for k in shape.keywords if k not in _LAUNCH_OPTIONS)
                 callee, shape = callee.value, shape._replace(keywords=keywords)

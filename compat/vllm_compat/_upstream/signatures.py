@@ -11,6 +11,8 @@ from vllm_compat._resolve.scopes import last_name
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+#: These call their first argument with the others, in another thread.
+CALLS_LATER = ("submit", "to_thread")
 
 
 class CallShape(NamedTuple):
@@ -26,6 +28,19 @@ class CallShape(NamedTuple):
         plain = [argument for argument in call.args if not isinstance(argument, ast.Starred)]
         names = tuple(keyword.arg for keyword in call.keywords if keyword.arg)
         return cls(len(plain), names, len(plain) + len(names) < len(call.args) + len(call.keywords))
+
+
+def called_by(call: ast.Call) -> tuple[ast.expr, CallShape]:
+    """What gets the arguments: the callee, or what a ``partial`` or a pool is given."""
+    name, shape = last_name(call.func), CallShape.of(call)
+    if (
+        name in ("partial", *CALLS_LATER)
+        and call.args
+        and not isinstance(call.args[0], ast.Starred)
+    ):
+        is_open = shape.is_open or name == "partial"
+        return call.args[0], CallShape(shape.positionals - 1, shape.keywords, is_open)
+    return call.func, shape
 
 
 def signature_of(arguments: ast.arguments) -> Signature:

@@ -116,4 +116,20 @@ CASES = [
         calling("chosen = f if args else g\n    chosen(1) if args else chosen(1, 2)"),
         "ok",
     ),
+    *(
+        Upgrade(code, F, WIDER, "import functools\n" + calling(code), verdict)
+        for code, verdict in [
+            ("@f  # here\n    def inner(): ...", "signature"),
+            ("args[0].submit(f, 1)  # here", "signature"),
+            ("args[0].submit(f, 1, 2)", "ok"),
+            ("functools.partial(f, 1)", "ok"),
+        ]
+    ),
+    Upgrade(
+        "a partial gives a keyword that was dropped",
+        "def f(a, c=0): ...",
+        F,
+        "import functools\n" + calling("functools.partial(f, c=1)  # here"),
+        "signature",
+    ),
 ]

@@ -160,6 +160,7 @@ CASES = [
         """,
     ),
     subclass("it only raises again", OLD, GONE, MINE.replace("return a", "raise")),
+    subclass("it calls a namesake", OLD, GONE, DRIVE.replace("(1)", "()") + HERE, "missing"),
     subclass("the plugin has become its caller", OLD, GONE, f"{DRIVE}{MINE}"),
     subclass(
         "it only hands the call on",

@@ -3,7 +3,7 @@
 from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
 
 HEAD = """
-import functools, importlib.metadata, importlib.util, os, re, lib, vllm, vllm.m
+import functools, importlib.metadata, importlib.util, os, re, lib, vllm, vllm.hooks, vllm.m
 from contextlib import suppress
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version, parse
@@ -50,6 +50,12 @@ OLD_ONLY = [
     f"{IS_OLD} and lib.is_npu()",
     f"lib.is_npu() and {IS_OLD}",
     "hasattr(vllm.m, 'g')",
+    "hasattr(vllm.m, 'g') is True",
+    "'g' in vars(vllm.m)",
+    "'g' in dir(vllm.m)",
+    "{'0.1.0': True}.get(V)",
+    "{'0.2.0': False}.get(V, True)",
+    "importlib.metadata.metadata('vllm')['Version'] < '0.2'",
     "getattr(vllm.m, 'g', None) is not None",
     "callable(getattr(vllm.m, 'g', None))",
     "importlib.util.find_spec('vllm.n') is None",
@@ -82,7 +88,8 @@ UNDECIDED = [
     "Version(V).minor * 10 < 20",
     "lib.is_old(V) and args",
     "(True if lib.is_old(V) else False)",
-    "'g' in vars(vllm.m)",
+    "'g' in dir(vllm.hooks.hook)",
+    "vllm.hooks.hook.__code__.co_argcount == 1",
 ]
 USE = "from vllm.m import g"
 
@@ -100,7 +107,45 @@ def chain(depth):
 
 DOCSTRING = '    """' + "Words.\n" * 18 + '    """\n'
 OLDER = "def older(limit):\n    return parse(V) < parse(limit)\n"
+#: A subject, a pattern that only 0.1.0 matches, and one that 0.2.0 may.
+MATCHES = [
+    ("V", "'0.1.0'", "'0.2.0'"),
+    ("V", "'0.0.9' | '0.1.0'", "'0.1.0' | '0.2.0'"),
+    ("V", "found if found < '0.2'", "found"),
+    ("V", "'0.1.0' as found", "str()"),
+    ("V.split('.')", "['0', '1', *_]", "['0', *_]"),
+    ("V.split('.')", "[*_, '1', '0']", "[_, _, _]"),
+    ("V.split('.')", "[_, _] | [_, '1', _]", "[_, _, _, *rest]"),
+    ("hasattr(vllm.m, 'g')", "True", "False"),
+    ("(V, args[0])", "('0.1.0', {'a': _})", "(_, {'a': 1})"),
+]
 CASES = [
+    *(
+        guarded(
+            f"{subject} matches {pattern}", f"match {subject}:\n    case {pattern}: USE", verdict
+        )
+        for subject, *patterns in MATCHES
+        for pattern, verdict in zip(patterns, ("ok", "missing"), strict=True)
+    ),
+    guarded("a later case", "match V:\n    case '0.2.0': pass\n    case _: USE", "ok"),
+    guarded("after the match", "match V:\n    case '0.1.0': pass\nUSE", "missing"),
+    guarded("an exit", f"if {IS_OLD}:\n    USE\nelif args:\n    os._exit(1)\n    USE", "ok"),
+    guarded(
+        "a function that the release picks",
+        "run()",
+        "ok",
+        f"def old(): USE\nrun = old if {IS_OLD} else print",
+    ),
+    guarded(
+        "a constant lists the errors",
+        "try: USE\nexcept ERRORS: pass",
+        "ok",
+        "ERRORS = (ImportError, KeyError)",
+    ),
+    guarded("or lists others", "try: USE\nexcept ERRORS: pass", "missing", "ERRORS = (KeyError,)"),
+    guarded(
+        "only a lost module is caught", "try: USE\nexcept ModuleNotFoundError: pass", "missing"
+    ),
     *(guarded(test, f"if {test}: USE", "ok") for test in OLD_ONLY),
     *(guarded(test, f"if {test}: USE", "missing") for test in ANYWHERE),
     *(guarded(test, f"if {test}: USE", "unknown") for test in UNDECIDED),

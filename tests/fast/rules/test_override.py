@@ -333,6 +333,13 @@ CASES = [
         change="vllm.m:Norm.forward_native gained `rest`",
     ),
     chosen("built through a variable", "config.impl_cls(1)", "config.impl_cls(1, b=2)"),
+    chosen(
+        "upstream keeps a call for the old parameters",
+        "impl_cls(1)",
+        "impl_cls(1) if is_old(impl_cls) else impl_cls(1, 2)",
+        IMPL,
+        "ok",
+    ),
     chosen("built from a getter", "config.get_impl_cls()(1)", "config.get_impl_cls()(1, 2)"),
     chosen(
         "built through a getter's result",

@@ -82,4 +82,13 @@ CASES = [
         f"{GONE}  # here\ndef new(*args, **kwargs): ...",
         "missing",
     ),
+    running("it exits", f"if {OTHER}:  # here", "    sys.exit(1)", top="import sys"),
+    running(
+        "no case is for it",
+        "match vllm.__version__:",
+        "    case '0.1.0':  # here",
+        "        pass",
+        "    case _:",
+        "        raise RuntimeError",
+    ),
 ]

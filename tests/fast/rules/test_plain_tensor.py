@@ -1,4 +1,4 @@
-from subclassing import subclass
+from subclassing import patch, subclass
 from upgrades import test_check_and_scan_agree  # noqa: F401
 
 UPSTREAM = """
@@ -17,7 +17,19 @@ OWN = (
     "\n    def __init__(self, on):\n        super().__init__()\n        {}self.slots = self.make()"
 )
 
+RUNS = "    def run(self): ...\n"
+PATCH = "def new(self):\n    return self.slots.host"
+
 CASES = [
+    patch("a patch uses it", OLD + RUNS, NEW + RUNS, PATCH + "  # here", "signature", "Base.run"),
+    patch(
+        "the plugin sets it elsewhere",
+        OLD + RUNS,
+        NEW + RUNS,
+        PATCH + "\ndef other(self): self.slots = self.make()",
+        "ok",
+        "Base.run",
+    ),
     subclass(
         "a wrapper became a tensor",
         OLD,

@@ -14,7 +14,53 @@ def park(request):
     request.status = Status.{}
 """
 
+#: Wherever Python evaluates it. A line that is marked holds the read.
+PLACES = [
+    "try: args[0]()\nexcept (KeyError, G): pass  # here",
+    "raise KeyError from G  # here",
+    "assert args, G  # here",
+    "def inner(a: G): ...  # here\npass",
+    "def inner(a) -> list[G]: ...  # here",
+    "def inner(a=G): ...  # here\npass",
+    "def inner(*, a=G): ...  # here",
+    "return lambda a=G: a  # here",
+    "class Inner:\n    a: G  # here",
+    "class Inner(**G): ...  # here",
+    "return args[::G]  # here",
+    "return ~G  # here",
+    "return f'{G!r}'  # here",
+    "return f'{args:{G}}'  # here",
+    "del (args[G], kwargs)  # here",
+    "match args:\n    case G: pass  # here",
+    "match args:\n    case [G(a=1)]: pass  # here",
+    "match args:\n    case {G: _}: pass  # here",
+    "match args:\n    case 1 if G: pass  # here",
+]
+NOT_EVALUATED = [
+    "a: G = 1",
+    "def inner(a: 'G'): ...",
+    "if hasattr(vllm.m, 'g'):\n    def inner(a=G): ...",
+    "assert not hasattr(vllm.m, 'g'), G",
+]
+
+
+def reading(code, verdict, top=""):
+    body = code.replace("G", "vllm.m.g").replace("\n", "\n    ")
+    return Upgrade(top + code, G, "", top + NEW + body, verdict)
+
+
 CASES = [
+    *(reading(code, "missing") for code in PLACES),
+    *(reading(code, "ok") for code in NOT_EVALUATED),
+    reading("def inner(a: G): ...", "ok", top="from __future__ import annotations\n"),
+    Upgrade(
+        "a star brought it",
+        G,
+        "",
+        "from vllm.m import *\ndef new(*args, **kwargs):\n    return g  # here",
+        "missing",
+        finding={"detail": "NameError"},
+    ),
     Upgrade(
         "a module's name",
         G,

@@ -44,7 +44,75 @@ def setting_is(name, new, old="0.9", code="2 * x.cache_config.share", verdict="o
     return untyped(f"a setting is {name}", code, verdict, before, after)
 
 
+MOVES = {"m": "", "n": BARE}
+#: Each gives `C` from ``vllm.m`` on the base, and from ``vllm.n`` on the target.
+IMPORTS = [
+    "try:\n    from vllm.m import C\nexcept ImportError:\n    from vllm.n import C",
+    "try:\n    from vllm.n import C\nexcept ImportError:\n    from vllm.m import C as C",
+    "from importlib.metadata import version\n"
+    "if version('vllm') < '0.2':\n    from vllm.m import C\nelse:\n    from vllm.n import C",
+]
+HEIR_READS = "\nclass Sub(C):\n    def go(self): return self.size  # here\ndef new(*a, **k): Sub()"
+LONG = " def total(self): return sum(item.size for item in self.items if item is not None)\n"
+PAIR = "from typing import NamedTuple\nclass P(NamedTuple):\n a: int\n{}class C:\n pair: P"
+
+
+def narrowed(code, verdict="missing", after=BARE):
+    return Upgrade(code, OLD, after, using("x = args[0].x", *code.split("\n")), verdict)
+
+
 CASES = [
+    *(Upgrade(top, {"m": OLD, "n": ""}, MOVES, top + HEIR_READS, "missing") for top in IMPORTS),
+    Upgrade(
+        "its class has moved, and only type checkers import it",
+        OLD + LONG,
+        {"m": "", "n": BARE + LONG},
+        "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from vllm.m import C\n"
+        "def new(c: 'C' = None, *a, **k):\n    c.size  # here",
+        "missing",
+    ),
+    narrowed("if isinstance(x, C): x.size  # here"),
+    narrowed("assert isinstance(x.y, (C, int))\nx.y.size  # here"),
+    narrowed("match x:\n    case C(): x.size  # here"),
+    narrowed("if isinstance(x, C): x.size = 1  # here"),
+    narrowed("if isinstance(x, C): x.run()", "ok"),
+    narrowed("if isinstance(x, C): return\nx.size", "ok"),
+    narrowed("if isinstance(x, C): x.size = 1\ndef later(c: C): c.size", "ok"),
+    narrowed("if isinstance(x, C): x.size", "ok", "class B:\n size = 1\nclass C(B): ..."),
+    Upgrade("dir() is asked", OLD, BARE, using("if 'size' in dir(c): c.size"), "ok"),
+    Upgrade("a helper is asked", OLD, BARE, using("if args[0](c, 'size'): c.size"), "ok"),
+    Upgrade("a dict is asked", OLD, BARE, using("if 'size' in kwargs: c.size  # here"), "missing"),
+    *(
+        Upgrade(f"under {test}", OLD + " other = 1", BARE, using(f"if {test}:", use), verdict)
+        for test, use, verdict in [
+            ("hasattr(c, 'other')", "    c.size", "ok"),
+            ("not hasattr(c, 'other')", "    c.size  # here", "missing"),
+        ]
+    ),
+    Upgrade(
+        "a named tuple has grown",
+        PAIR.format(""),
+        PAIR.format(" b: int = 0\n"),
+        using("(a,) = c.pair  # here", "c.pair.a, c.pair[0]"),
+        "signature",
+        finding={"change": "vllm.m:P has another shape"},
+    ),
+    Upgrade("it never fitted", *[PAIR.format(" b: int\n")] * 2, using("(a,) = c.pair"), "ok"),
+    Upgrade(
+        "its class is no longer iterable",
+        BARE + " def __iter__(self): yield 1",
+        BARE,
+        using("for x in c: pass  # here"),
+        "signature",
+    ),
+    Upgrade(
+        "a property with no annotation became a method",
+        BARE + " @property\n def size(self): return 1",
+        BARE + " def size(self): return 1",
+        using("return c.size + 1  # here"),
+        "signature",
+        finding={"detail": "is now a plain function, and was a property"},
+    ),
     Upgrade(
         "it is gone",
         OLD,

@@ -44,6 +44,29 @@ EITHER = "c.run(1, **({{}} if is_old else {{'{}': 2}}))"
 
 CASES = [
     Upgrade(
+        "only isinstance gives the object a type",
+        NARROW,
+        WIDER,
+        using("x = args[0].x", "if isinstance(x, C): x.run(1)  # here", "x.run(1)"),
+        "signature",
+    ),
+    Upgrade(
+        "a fallback imports the class",
+        {"m": "class C:\n def __init__(self, a=0): ...", "n": ""},
+        {"m": "", "n": "class C:\n def __init__(self): ..."},
+        "try:\n    from vllm.m import C\nexcept ImportError:\n    from vllm.n import C\n"
+        "def new(*args, **kwargs):\n    C(a=1)  # here",
+        "signature",
+    ),
+    Upgrade(
+        "a method with no annotation became async",
+        NARROW,
+        NARROW.replace("def", "async def"),
+        using("c.run(1)  # here"),
+        "signature",
+        finding={"change": "vllm.m:C.run is now async, and was a plain function"},
+    ),
+    Upgrade(
         "a method gains a required parameter",
         NARROW,
         WIDER,

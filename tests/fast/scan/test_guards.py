@@ -137,7 +137,8 @@ EXPRESSIONS = {
         None is None  # is True
         None is not None  # is False
         0 is None  # is False
-        0 is True  # is ?
+        0 is True  # is False
+        (1 < 2) is True  # is True
         ops.same is None  # is False
         ops.dropped is not None  # is True / ?
         ops.TABLE is None  # is ?
@@ -619,8 +620,8 @@ STATEMENTS = {
         class Mine(Base, flavour='b', **missing):
             x = 'x'
         Base.seen  # is ('Base', (), ('__init_subclass__'), {'flavour': 'a'})
-        Mine.seen  # is ('Mine', (Base), ('x'), {'flavour': 'b'})
-        Base.hooked, Mine.hooked  # is (?, {'flavour': 'b'})
+        Mine.seen  # is ('Mine', (Base), ('x'), {'flavour': 'b', ...})
+        Base.hooked, Mine.hooked  # is (?, {'flavour': 'b', ...})
     """,
     "undecided tests": """
         def f(x):

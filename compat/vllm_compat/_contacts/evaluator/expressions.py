@@ -14,7 +14,9 @@ from vllm_compat._contacts.evaluator import calls, library, objects, paths, writ
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.trace import TracedUse
 from vllm_compat._contacts.evaluator.values import (
+    FALSE,
     NONE,
+    TRUE,
     UNKNOWN,
     Atom,
     ClassValue,
@@ -45,7 +47,7 @@ from vllm_compat._contacts.evaluator.values import (
 )
 from vllm_compat._contacts.evaluator.worlds import EVERYWHERE, in_vllm
 from vllm_compat._contacts.files import Place
-from vllm_compat._upstream.signatures import CallShape
+from vllm_compat._upstream.signatures import CallShape, called_by
 
 _Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 _MAIN = const("__main__")
@@ -152,6 +154,10 @@ def _evaluate(frame: Frame, node: ast.expr | None) -> Value:
             frame.yields += objects.elements(frame, evaluate(frame, source))[0]
         case None:
             return NONE
+        case _:  # Its value is of no use, but what it reads can be gone.
+            for part in ast.iter_child_nodes(node):
+                if isinstance(part, ast.expr):
+                    evaluate(frame, part)
     return UNKNOWN
 
 
@@ -159,7 +165,7 @@ def _is_hole(node: ast.expr) -> bool:
     return isinstance(node, ast.FormattedValue) and node.conversion == -1 and not node.format_spec
 
 
-def _within(frame: Frame, worlds: int, node: ast.expr, undecided: int = 0) -> Value:
+def within(frame: Frame, worlds: int, node: ast.expr, undecided: int = 0) -> Value:
     """Evaluate one side of an expression, which runs only in these worlds."""
     before, undecided_before = frame.worlds, frame.undecided
     frame.worlds &= worlds
@@ -183,7 +189,7 @@ def sides(frame: Frame, test: ast.expr) -> tuple[int, int, int]:
 def _conditional(frame: Frame, test: ast.expr, body: ast.expr, orelse: ast.expr) -> Value:
     true, false, undecided = sides(frame, test)
     frame.program.undecided |= undecided
-    results = _within(frame, true, body, undecided), _within(frame, false, orelse, undecided)
+    results = within(frame, true, body, undecided), within(frame, false, orelse, undecided)
     return join(*results) or UNKNOWN
 
 
@@ -192,7 +198,7 @@ def _short_circuit(frame: Frame, parts: list[ast.expr], is_and: bool) -> Value:
     outer, program.undecided = program.undecided, 0
     results, going = [], EVERYWHERE
     for part in parts[:-1]:
-        value = _within(frame, going, part, program.undecided)
+        value = within(frame, going, part, program.undecided)
         true, false = objects.truth(frame, value)
         if is_and:
             results.append(only(const(False), false & going))
@@ -200,7 +206,7 @@ def _short_circuit(frame: Frame, parts: list[ast.expr], is_and: bool) -> Value:
             kept = tuple(p for p in value if not isinstance(p[0], Const) or p[0].value)
             results.append(only(kept, true))
         going &= true if is_and else false
-    results.append(_within(frame, going, parts[-1], program.undecided))
+    results.append(within(frame, going, parts[-1], program.undecided))
     program.undecided |= outer
     return join(*results) or UNKNOWN
 
@@ -273,8 +279,8 @@ def _compare(frame: Frame, node: ast.Compare) -> Value:
     result = objects.either(true, false)
     _note_lost_release(frame, values, result)
     for atom, where in values[-1]:
-        if isinstance(atom, View) and isinstance(atom.owner, Ref) and in_vllm(atom.owner.dotted):
-            frame.program.undecided |= where  # A feature test, as in "x" in vars(Config).
+        if _viewed(atom):  # A feature test, as in "x" in vars(Config).
+            frame.program.undecided |= where & unknown_worlds(result)
     return result
 
 
@@ -283,7 +289,15 @@ def _inside(frame: Frame, part: Value, whole: Value) -> Value | None:
     for atom in atoms_of(whole):
         if isinstance(atom, Const) and isinstance(atom.value, Modelled):
             return each(part, partial(atom.value.contains, frame))
+        if (owner := _viewed(atom)) and len(whole) == 1 and frame.program.worlds.is_module(owner):
+            return each(part, partial(objects.has, frame, Ref(owner)))
     return None
+
+
+def _viewed(atom: Atom) -> str:
+    """The name of vLLM's whose attributes or fields these are."""
+    owner = atom.owner if isinstance(atom, View) else None
+    return owner.dotted if isinstance(owner, Ref) and in_vllm(owner.dotted) else ""
 
 
 def _note_expected(frame: Frame, variable: ast.expr, among: Value) -> None:
@@ -298,10 +312,10 @@ def _note_expected(frame: Frame, variable: ast.expr, among: Value) -> None:
 def _identical(frame: Frame, left: Value, right: Value) -> Value:
     def step(atom: Atom) -> Value:
         if isinstance(atom, Const):
-            return const(atom.value is None)
+            return const(one(Const(atom.value)) == right)
         return objects.either(~objects.solid(frame, atom), EVERYWHERE)
 
-    return each(left, step) if right == NONE else UNKNOWN
+    return each(left, step) if right in (NONE, TRUE, FALSE) else UNKNOWN
 
 
 def _note_identity(frame: Frame, left: Value, right: Value) -> None:
@@ -361,9 +375,9 @@ def _comprehension(frame: Frame, node: _Comprehension, source: Atom) -> Value:
             if frame.worlds and len(clauses) > 1:
                 loop(clauses[1:], evaluate(frame, clauses[1].iter))
             elif frame.worlds and isinstance(node, ast.DictComp):
-                table.add(_within(frame, frame.worlds, node.key), evaluate(frame, node.value))
+                table.add(within(frame, frame.worlds, node.key), evaluate(frame, node.value))
             elif frame.worlds and not isinstance(node, ast.DictComp):
-                table.add(None, _within(frame, frame.worlds, node.elt))
+                table.add(None, within(frame, frame.worlds, node.elt))
 
     start = frame.state()
     frame.branch(start, start.worlds)
@@ -380,6 +394,22 @@ def _call(frame: Frame, node: ast.Call) -> Value:
             args += objects.elements(frame, evaluate(frame, arg.value))[0]
         else:
             args.append(evaluate(frame, arg))
+    keywords = keywords_of(frame, node)
+    if args[:1] == [UNKNOWN] and callee and isinstance(method := callee[0][0], Method):
+        _note_expected(frame, node.args[0], one(method.receiver))
+    if _is_foreign(callee) and all(map(_is_idle, (*args, *keywords.values()))):
+        frame.program.possible_raises += 1
+        return UNKNOWN
+    line, frame.line = frame.line, node.lineno
+    named, shape = called_by(node)
+    note_call(frame, named, callee if named is node.func else args[0], shape)
+    result = calls.call(frame, callee, args, keywords, node)
+    _note_lost_release(frame, [callee, *args, *keywords.values()], result)
+    frame.line = line
+    return result
+
+
+def keywords_of(frame: Frame, node: ast.Call | ast.ClassDef) -> dict[str, Value]:
     keywords: dict[str, Value] = {}
     for keyword in node.keywords:
         value = evaluate(frame, keyword.value)
@@ -387,17 +417,7 @@ def _call(frame: Frame, node: ast.Call) -> Value:
             keywords[keyword.arg] = value
         else:
             keywords |= calls.unpacked(frame, value)
-    if args[:1] == [UNKNOWN] and callee and isinstance(method := callee[0][0], Method):
-        _note_expected(frame, node.args[0], one(method.receiver))
-    if _is_foreign(callee) and all(map(_is_idle, (*args, *keywords.values()))):
-        frame.program.possible_raises += 1
-        return UNKNOWN
-    line, frame.line = frame.line, node.lineno
-    _note_call(frame, node, callee)
-    result = calls.call(frame, callee, args, keywords, node)
-    _note_lost_release(frame, [callee, *args, *keywords.values()], result)
-    frame.line = line
-    return result
+    return keywords
 
 
 def _is_foreign(callee: Value) -> bool:
@@ -418,16 +438,15 @@ def _is_idle(value: Value) -> bool:
     return True
 
 
-def _note_call(frame: Frame, node: ast.Call, callee: Value) -> None:
+def note_call(frame: Frame, named: ast.expr, callee: Value, shape: CallShape) -> None:
     """A call that is spelled with a name of vLLM's. A variable could hold any of several."""
     for atom, where in callee:
         if not (isinstance(atom, Ref) and in_vllm(atom.dotted)):
             continue
-        is_caught = any(handler.calls for handler in frame.handlers)
         known = where & frame.program.worlds.exact
         is_sole = not any(other != atom and there & known for other, there in callee)
-        if is_sole and not is_caught and not _may_be_unbound(frame, node, atom):
-            use = TracedUse(frame.place, atom.dotted, frame.unit, CallShape.of(node))
+        if is_sole and not frame.catches("TypeError") and not _may_be_unbound(frame, named, atom):
+            use = TracedUse(frame.place, atom.dotted, frame.unit, shape)
             worlds = frame.program.worlds.marked(frame.worlds & where, frame.undecided)
             frame.program.trace.uses[use] |= worlds
 
@@ -460,9 +479,9 @@ def _part(frame: Frame, value: Value, index: Const) -> Value:
     return each(value, step) or UNKNOWN
 
 
-def _may_be_unbound(frame: Frame, node: ast.Call, callee: Ref) -> bool:
+def _may_be_unbound(frame: Frame, named: ast.expr, callee: Ref) -> bool:
     """A variable may hold a class method's ``__func__``, which is given the class by hand."""
     worlds = frame.program.worlds
-    if not isinstance(node.func, ast.Name) or callee.dotted.endswith(f".{node.func.id}"):
+    if not isinstance(named, ast.Name) or callee.dotted.endswith(f".{named.id}"):
         return False
     return "classmethod" in worlds.find(worlds.releases[0], callee.dotted).decorators

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from vllm_compat._contacts.evaluator.catching import Handler
 from vllm_compat._contacts.evaluator.values import (
     UNKNOWN,
     Atom,
@@ -28,17 +29,6 @@ if TYPE_CHECKING:
 class Branch(NamedTuple):
     names: dict[str, Value]
     worlds: int
-
-
-@dataclass
-class Handler:
-    """A ``try`` or ``suppress`` that is in force."""
-
-    imports: bool
-    attributes: bool
-    calls: bool
-    #: The worlds in which it has caught a name that vLLM lacks.
-    caught: int = 0
 
 
 @dataclass
@@ -108,6 +98,9 @@ class Frame:
         while frame:
             yield frame
             frame = frame.caller
+
+    def catches(self, error: str) -> bool:
+        return any(handler.catches(error) for handler in self.handlers)
 
     def bind(self, name: str, value: Value) -> None:
         for atom, _ in value:

@@ -19,6 +19,7 @@ from vllm_compat._contacts.evaluator.values import (
     NAMESPACE,
     OPAQUE,
     TRUE,
+    UNDECIDED,
     UNKNOWN,
     Atom,
     ClassValue,
@@ -75,6 +76,8 @@ def load(frame: Frame, name: str) -> Value:
             return value if value is UNKNOWN else _settled(frame, value, scope.outer is None)
         scope = scope.outer
     if value := _starred(frame.module, name):
+        if isinstance(atom := value[0][0], Ref) and in_vllm(atom.dotted):
+            read(frame, atom.dotted, "NameError")
         return value
     if name == "__builtins__":
         return one(View(Ref("builtins"), "__dict__"))
@@ -82,11 +85,11 @@ def load(frame: Frame, name: str) -> Value:
 
 
 def _settled(frame: Frame, value: Value, is_global: bool) -> Value:
-    for atom, _ in value:
+    for atom, where in value:
         if isinstance(atom, ModuleValue) and atom.name:
             return each(value, lambda a: _imported(frame, a))
         if isinstance(atom, FunctionValue):
-            frame.program.mention(frame, atom.node)
+            frame.program.mention(frame, atom.node, where)
         elif isinstance(atom, ClassValue):
             frame.program.need_class(frame, atom)
         elif is_global and isinstance(atom, Const) and isinstance(atom.value, bool):
@@ -197,6 +200,8 @@ def _of_ref(frame: Frame, dotted: str, name: str) -> Value:
         return sequence([const(paths.KnownPath(tuple(dotted.split("."))))])
     if name == "__func__":
         return one(Ref(dotted))
+    if dotted.endswith(".__code__") and in_vllm(dotted) and name.startswith("co_"):
+        return UNDECIDED
     if name == "__globals__":
         home = frame.program.worlds.home(dotted)
         return one(View(Ref(home) if home else Unknown("namespace"), "__dict__"))
@@ -368,10 +373,18 @@ def either(true: int, false: int) -> Value:
     return tuple(pair for pair in pairs if pair[1])
 
 
-def require(frame: Frame, dotted: str, *, importing: bool) -> bool:
+def has(frame: Frame, owner: Atom, key: Atom) -> Value:
+    if not isinstance(owner, Ref) or not (name := text_of(key)):
+        return FALSE if owner == Const(None) else UNKNOWN
+    frame.program.release_reads += in_vllm(owner.dotted)
+    present, absent = frame.program.worlds.presence(f"{owner.dotted}.{name}")
+    return either(~absent, ~present)
+
+
+def require(frame: Frame, dotted: str, error: str) -> bool:
     """Hand the worlds that lack `dotted` to a handler that catches this. False if there is none."""
     for handler in reversed(frame.handlers):
-        if handler.imports if importing else handler.attributes:
+        if handler.catches(error):
             worlds = frame.program.worlds
             present, absent = worlds.presence(dotted)
             handler.caught |= frame.worlds & ~present
@@ -380,9 +393,9 @@ def require(frame: Frame, dotted: str, *, importing: bool) -> bool:
     return False
 
 
-def read(frame: Frame, dotted: str) -> None:
+def read(frame: Frame, dotted: str, error: str = "AttributeError") -> None:
     """Note that the code takes a name from a module or a class of vLLM's."""
     if dotted.endswith((".__file__", ".__path__")):
         return
-    if not require(frame, dotted, importing=False):
+    if not require(frame, dotted, error):
         frame.program.trace.uses[TracedUse(frame.place, dotted, frame.unit)] |= frame.marked

@@ -7,6 +7,9 @@ import ast
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, by_version, exact
 from vllm_compat._contacts.files import Place
+from vllm_compat._resolve.scopes import dotted, last_name
+
+_EXITS = ("exit", "_exit")
 
 
 def note(frame: Frame, test: ast.expr, raises: int, passes: int) -> None:
@@ -34,4 +37,7 @@ def lifted(frame: Frame, raises: int, passes: int) -> int:
 
 
 def ends_in_raise(body: list[ast.stmt]) -> bool:
+    match body[-1:]:
+        case [ast.Expr(ast.Call(callee))]:
+            return last_name(callee) in _EXITS and dotted(callee)[:-1] in ([], ["os"], ["sys"])
     return bool(body) and isinstance(body[-1], ast.Raise)

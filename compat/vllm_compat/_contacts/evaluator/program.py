@@ -17,6 +17,7 @@ from vllm_compat._contacts.evaluator.budget import (
     names_vllm,
     tells_something,
 )
+from vllm_compat._contacts.evaluator.catching import Handler
 from vllm_compat._contacts.evaluator.expressions import evaluate
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.statements import execute
@@ -37,7 +38,7 @@ from vllm_compat._contacts.evaluator.values import (
     join,
     one,
 )
-from vllm_compat._contacts.evaluator.worlds import Worlds, both, in_vllm
+from vllm_compat._contacts.evaluator.worlds import EVERYWHERE, Worlds, both, in_vllm
 from vllm_compat._contacts.files import Gap, Plugin, PluginFile
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM
@@ -190,9 +191,14 @@ class Program:
         root, dotted = target.root, target.dotted
         if root == "vllm":
             worlds, trace = frame.marked, self.trace
-            is_caught = objects.require(frame, dotted, importing=True)
-            imports = trace.caught_imports if is_caught else trace.imports
-            imports[TracedImport(frame.place, target, frame.unit)] |= worlds
+            entry = TracedImport(frame.place, target, frame.unit)
+            # A name that is gone from a module raises a plain ImportError.
+            is_caught = objects.require(frame, module, "ModuleNotFoundError")
+            is_caught &= not name or objects.require(frame, dotted, "ImportError")
+            if is_caught or frame.marked != worlds:
+                trace.caught_imports[entry] |= worlds
+            if not is_caught:
+                trace.imports[entry] |= frame.marked
             return
         self.possible_raises += root not in sys.stdlib_module_names and root != "packaging"
         self.trace.needs[frame.own_unit].update(self.modules_for(dotted))
@@ -206,6 +212,8 @@ class Program:
     # Functions
 
     def define(self, frame: Frame, node: FunctionNode) -> FunctionValue:
+        for part in _evaluated_by_def(frame.file, node):
+            evaluate(frame, part)
         function = FunctionValue(node, frame)
         self.functions[node] = function
         _connect(self.trace.makers[node], frame)
@@ -231,16 +239,18 @@ class Program:
         if cls.node:
             self.need(frame, cls.node)
 
-    def mention(self, frame: Frame, node: FunctionNode) -> None:
+    def mention(self, frame: Frame, node: FunctionNode, where: int = EVERYWHERE) -> None:
         self.need(frame, node)
         name = getattr(node, "name", "")
         is_method = [arg.arg for arg in node.args.args[:1]] == ["self"]
         # vLLM calls a subclass's public methods itself, whatever guards the plugin's own calls.
         if node is not frame.unit and (not is_method or (name[:1] == "_" and name[-2:] != "__")):
-            _connect(self.trace.users[node], frame)
+            _connect(self.trace.users[node], frame, where)
 
     def default_of(self, function: FunctionValue, node: ast.expr) -> Value:
-        return evaluate(replace(function.scope, worlds=self.worlds.all), node)
+        """What it reads was noted where the function is defined."""
+        quiet = (Handler({"Exception"}),)
+        return evaluate(replace(function.scope, worlds=self.worlds.all, handlers=quiet), node)
 
     def run_body(self, frame: Frame, node: FunctionNode) -> None:
         if isinstance(node, ast.Lambda):
@@ -363,8 +373,16 @@ def _parameters(node: ast.AST | None) -> list[ast.arg]:
     return [arg for arg in every if arg]
 
 
-def _connect(edges: dict[ast.AST, int], frame: Frame) -> None:
-    edges[frame.unit] = edges.get(frame.unit, 0) | frame.marked
+def _evaluated_by_def(file: PluginFile, node: FunctionNode) -> list[ast.expr]:
+    parts = [*node.args.defaults, *node.args.kw_defaults]
+    if file.evaluates_annotations:
+        parts += [*(arg.annotation for arg in _parameters(node)), getattr(node, "returns", None)]
+    return [part for part in parts if part and not isinstance(part, ast.Constant | ast.Name)]
+
+
+def _connect(edges: dict[ast.AST, int], frame: Frame, where: int = EVERYWHERE) -> None:
+    worlds = frame.program.worlds.marked(frame.worlds & where, frame.undecided)
+    edges[frame.unit] = edges.get(frame.unit, 0) | worlds
 
 
 def _held(cls: ClassValue) -> list[Value]:

@@ -7,9 +7,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vllm_compat._contacts.evaluator import calls, objects, pins, writes
-from vllm_compat._contacts.evaluator.expressions import assign, combine, evaluate, sides, watched
-from vllm_compat._contacts.evaluator.frame import Branch, Frame, Handler, Loop
+from vllm_compat._contacts.evaluator import calls, objects, patterns, pins, writes
+from vllm_compat._contacts.evaluator.catching import Handler, caught_names, recovering
+from vllm_compat._contacts.evaluator.expressions import (
+    assign,
+    combine,
+    evaluate,
+    keywords_of,
+    note_call,
+    sides,
+    watched,
+    within,
+)
+from vllm_compat._contacts.evaluator.frame import Branch, Frame, Loop
+from vllm_compat._contacts.evaluator.trace import TracedImport
 from vllm_compat._contacts.evaluator.values import (
     OPAQUE,
     UNKNOWN,
@@ -31,11 +42,12 @@ from vllm_compat._contacts.evaluator.values import (
     sequence,
     undecided_in,
 )
-from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, EVERYWHERE
+from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, EVERYWHERE, in_vllm
 from vllm_compat._contacts.files import Place
+from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, last_name
+from vllm_compat._upstream.signatures import CallShape
 
-CATCH_ALL = {"Exception", "BaseException"}
 _LOOKS_UP = re.compile(r"import_module|__import__|sys\.modules|\bsetattr\(")
 _MAX_COUNT = 12
 _TRY = (ast.Try, getattr(ast, "TryStar", ast.Try))
@@ -94,9 +106,13 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
     match node:
         case ast.Expr(source):
             evaluate(frame, source)
-        case ast.Assert(test):
+            if pins.ends_in_raise([node]):
+                frame.worlds = 0
+        case ast.Assert(test, message):
             true, false = objects.truth(frame, evaluate(frame, test))
             pins.note(frame, test, false, true)
+            if message:
+                within(frame, false, message)
         case ast.If():
             _if(frame, node)
         case ast.Return(source):
@@ -104,14 +120,18 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
             frame.worlds = 0
         case ast.FunctionDef() | ast.AsyncFunctionDef():
             _decorate(frame, node, one(frame.program.define(frame, node)))
-        case ast.AnnAssign(target, _, source) if source:
-            assign(frame, target, _kept(frame, source))
+        case ast.AnnAssign(target, annotation, source):
+            if source:
+                assign(frame, target, _kept(frame, source))
+            if frame.file.evaluates_annotations and not isinstance(frame.node, DefNode):
+                evaluate(frame, annotation)
         case ast.AugAssign():
             _augment(frame, node)
         case ast.Import() | ast.ImportFrom():
             _import(frame, node)
-        case ast.Raise(error):
+        case ast.Raise(error, cause):
             evaluate(frame, error)
+            evaluate(frame, cause)
             frame.program.possible_raises += 1
             frame.worlds = 0
         case ast.For(target, source) | ast.AsyncFor(target, source):
@@ -128,14 +148,13 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
         case ast.ClassDef():
             _class(frame, node)
         case ast.Delete(targets):
-            for target in targets:
+            for target in (part for each in targets for part in getattr(each, "elts", [each])):
                 if isinstance(target, ast.Attribute | ast.Subscript):
                     assign(frame, target, writes.DELETED)
         case ast.Global(names):
             frame.globals.update(names)
-        case ast.Match(subject, cases):
-            evaluate(frame, subject)
-            _branches(frame, [(frame.worlds, body) for body in (*(c.body for c in cases), [])])
+        case ast.Match():
+            execute(frame, patterns.as_conditions(node))
         case _ if isinstance(node, _TRY):
             _try(frame, node)  # type: ignore[arg-type, unused-ignore]
 
@@ -144,6 +163,7 @@ def _if(frame: Frame, node: ast.If) -> None:
     if last_name(node.test) == "TYPE_CHECKING":
         # An envs module declares defaults there, and reads the real values.
         _branches(frame, [(EVERYWHERE, node.orelse)])
+        _note_typing_imports(frame, node)
         return
     if frame.outer is None and frame.program.is_importing and _is_main_block(node):
         frame.program.scripts.append((replace(frame), node))
@@ -165,6 +185,19 @@ def _if(frame: Frame, node: ast.If) -> None:
     ends = _branches(frame, [(true, node.body), (false, node.orelse)])
     # What follows hangs on the test only if one side has left.
     frame.undecided &= before | ~(undecided & ends[0].worlds & ends[1].worlds)
+
+
+def _note_typing_imports(frame: Frame, block: ast.If) -> None:
+    for node in (inner for statement in block.body for inner in ast.walk(statement)):
+        if isinstance(node, ast.ImportFrom) and not node.level and in_vllm(node.module or ""):
+            for alias in node.names:
+                place, target = (
+                    Place(frame.file.path, alias.lineno),
+                    Target(node.module or "", (alias.name,)),
+                )
+                frame.program.trace.typing_imports[TracedImport(place, target, frame.unit)] |= (
+                    frame.marked
+                )
 
 
 def _is_main_block(node: ast.If) -> bool:
@@ -230,30 +263,9 @@ def _loop(
     frame.merge([frame.state(), *loop.breaks])
 
 
-def _handler(caught: Sequence[ast.expr | None]) -> Handler:
-    names = caught_names(caught)
-    return Handler(
-        imports=bool(names & {"ImportError", "ModuleNotFoundError", *CATCH_ALL}),
-        attributes=bool(names & {"AttributeError", *CATCH_ALL}),
-        calls=bool(names & {"TypeError", *CATCH_ALL}),
-    )
-
-
-def caught_names(caught: Sequence[ast.expr | None]) -> set[str]:
-    """The exceptions that these ``except`` clauses, or arguments of ``suppress``, name."""
-    names: set[str] = set()
-    for node in caught:
-        names.update(map(last_name, getattr(node, "elts", [node])) if node else ["Exception"])
-    return names
-
-
-def recovering(node: ast.Try) -> list[ast.expr | None]:
-    """What a ``try`` catches without raising again."""
-    return [clause.type for clause in node.handlers if not isinstance(clause.body[-1], ast.Raise)]
-
-
-def _guarded(frame: Frame, handler: Handler, body: list[ast.stmt]) -> Branch:
+def _guarded(frame: Frame, caught: Sequence[ast.expr | None], body: list[ast.stmt]) -> Branch:
     """Trace a body under a handler, and give the state in which the handler starts."""
+    handler = Handler(caught_names(caught, frame.file.tree))
     start, possible_raises = frame.state(), frame.program.possible_raises
     frame.branch(start, start.worlds)
     frame.handlers += (handler,)
@@ -261,7 +273,7 @@ def _guarded(frame: Frame, handler: Handler, body: list[ast.stmt]) -> Branch:
     frame.handlers = frame.handlers[:-1]
     # Where the body did only things that are understood, it fails only for lack of a vLLM name.
     understood = frame.program.possible_raises == possible_raises and (
-        handler.imports or handler.attributes
+        handler.catches("ModuleNotFoundError") or handler.catches("AttributeError")
     )
     may_fail = handler.caught | ELSEWHERE if understood else start.worlds
     return Branch(frame.names | start.names, start.worlds & may_fail)
@@ -269,11 +281,13 @@ def _guarded(frame: Frame, handler: Handler, body: list[ast.stmt]) -> Branch:
 
 def _try(frame: Frame, node: ast.Try) -> None:
     start = frame.worlds
-    failed = _guarded(frame, _handler(recovering(node)), node.body)
+    failed = _guarded(frame, recovering(node), node.body)
     execute(frame, node.orelse)
     ends = [frame.state()]
     for clause in node.handlers:
         frame.branch(failed, failed.worlds)
+        frame.line = clause.lineno
+        evaluate(frame, clause.type)
         execute(frame, clause.body)
         ends.append(frame.state())
     frame.merge(ends)
@@ -298,7 +312,7 @@ def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> None:
         if part.optional_vars:
             assign(frame, part.optional_vars, value)
     if suppressed:
-        failed = _guarded(frame, _handler(suppressed), node.body)
+        failed = _guarded(frame, suppressed, node.body)
         frame.merge([frame.state(), failed])
     else:
         execute(frame, node.body)
@@ -335,14 +349,16 @@ def _decorate(
         frame.line = decorator.lineno
         if isinstance(decorator, ast.Attribute) and decorator.attr in ("setter", "deleter"):
             return
-        value = calls.decorate(frame, evaluate(frame, decorator), value)
+        callee = evaluate(frame, decorator)
+        note_call(frame, decorator, callee, CallShape(1))
+        value = calls.decorate(frame, callee, value)
     frame.bind(node.name, value)
 
 
 def _class(frame: Frame, node: ast.ClassDef) -> None:
     cls = ClassValue(node.name, [evaluate(frame, base) for base in node.bases], {}, frame, node)
     cls.members["__orig_bases__"] = sequence(cls.bases)
-    keywords = {k.arg: evaluate(frame, k.value) for k in node.keywords if k.arg}
+    keywords = keywords_of(frame, node)
     body = Frame(frame.program, frame.file, frame.unit, frame.worlds, frame, frame.caller, node)
     body.cls, body.undecided, body.depth, known = cls, frame.undecided, frame.depth, 0
     for statement in node.body:

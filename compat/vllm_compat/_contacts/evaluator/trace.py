@@ -117,6 +117,8 @@ class Trace:
     imports: dict[TracedImport, int] = field(default_factory=lambda: defaultdict(int))
     uses: dict[TracedUse, int] = field(default_factory=lambda: defaultdict(int))
     caught_imports: dict[TracedImport, int] = field(default_factory=lambda: defaultdict(int))
+    #: Those under ``TYPE_CHECKING``, which never run.
+    typing_imports: dict[TracedImport, int] = field(default_factory=lambda: defaultdict(int))
     anchors: dict[TracedAnchor, int] = field(default_factory=lambda: defaultdict(int))
     #: For a test and its unit, the worlds in which it is sure to end in an error.
     pins: dict[tuple[Place, ast.AST], int] = field(default_factory=lambda: defaultdict(int))

@@ -176,7 +176,7 @@ def _log(
         known = [(dotted, where) for dotted, where in targets if dotted]
         if frame.is_in_finally and _undoes(frame, known, value):
             continue
-        caught = any(handler.attributes for handler in frame.handlers)
+        caught = frame.catches("AttributeError")
         frame.program.trace.writes.append(
             Write(place, stack, frame.unit, frame.marked, idiom, known, value, node, key, caught)
         )

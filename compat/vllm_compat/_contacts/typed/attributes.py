@@ -65,6 +65,20 @@ def compare_forwarded(pair: Pair, node: ast.Attribute) -> Difference | None:
     return compare_attribute(pair, node, is_store=False)
 
 
+def compare_narrowed(pair: Pair, node: ast.Attribute) -> Difference | None:
+    """After ``isinstance``, the checker takes an object with no other type to have any name."""
+    draft = pair.draft
+    if pair.target.spots(draft, node) or not pair.target.type_of(draft, node.value).present:
+        return None
+    before = pair.base.upstream(draft, node)
+    if before is None or len(before.target.path) < 2:
+        return None
+    if may_be_set_by_name(pair.target.text_of(before.module), node.attr):
+        return None
+    how = How.UNREAD if isinstance(node.ctx, ast.Store) else How.GONE
+    return at(node, how, before.target, "is gone")._replace(is_narrowed=True)
+
+
 def may_be_set_by_name(text: str, name: str) -> bool:
     setter = r"(?:setattr|register_buffer|register_parameter|add_module)"
     return bool(name in text and re.search(rf"{setter}\((?:\s*\w+,)?\s*['\"]{name}['\"]", text))

@@ -43,7 +43,8 @@ def may_break_silently(pair: Pair, call: ast.Call) -> bool:
     if any(keyword.arg is None for keyword in call.keywords):
         return True
     is_built = bool(call.keywords) and last_name(call.func)[:1].isupper()
-    return (len(call.args) > 1 or is_built) and _has_a_new_head(pair, call)
+    is_unchecked = call.func in pair.draft.narrowed
+    return (len(call.args) > 1 or is_built or is_unchecked) and _has_a_new_head(pair, call)
 
 
 def _has_a_new_head(pair: Pair, call: ast.Call) -> bool:

@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 from vllm_compat._contacts.contact import Contact, ContactKind
-from vllm_compat._contacts.evaluator.statements import caught_names, recovering
+from vllm_compat._contacts.evaluator.catching import caught_names, recovering
 from vllm_compat._contacts.evaluator.values import FunctionValue, atoms_of
-from vllm_compat._contacts.evaluator.worlds import exact, in_vllm
+from vllm_compat._contacts.evaluator.worlds import in_vllm
 from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.hierarchy import hierarchy_of
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._contacts.typed.differences import Difference, How
 from vllm_compat._contacts.typed.drafts import sets_a_switch
 from vllm_compat._contacts.typed.guessing import Guesser
-from vllm_compat._contacts.typed.hints import (
-    Advice,
-    MovedImport,
-    hints_for,
-    known_classes,
-)
+from vllm_compat._contacts.typed.hints import Advice, hints_for, known_classes
 from vllm_compat._contacts.typed.outline import bound_by, names_read, statements
+from vllm_compat._contacts.typed.rerouting import reroutes
 from vllm_compat._contacts.typed.shims import OwnClasses
 from vllm_compat._contacts.typed.spans import nodes_around
 from vllm_compat._contacts.typed.upgrade import compare_plugin
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, dotted
 from vllm_compat._upstream.release import Release
+from vllm_compat._upstream.symbols import symbol
 
 _OF_CALLS = (How.UNBOUND, How.SHIFTED, How.REFUSED, How.RETURNS)
 _MAX_TRIED_STATEMENTS = 12
@@ -101,6 +97,11 @@ class Use(NamedTuple):
         return any(self.difference.symbol.name in bound_by(member) for member in members)
 
     @property
+    def hands_over(self) -> bool:
+        """Whether it puts a value on an object that it has been given, for other code to read."""
+        return self.difference.how is How.UNREAD and self.difference.is_narrowed
+
+    @property
     def sets_on_self(self) -> bool:
         return self.difference.how is How.UNREAD and dotted(self.path[-1])[:-1] == ["self"]
 
@@ -144,7 +145,7 @@ def _is_expected(survey: Survey, use: Use, node: ast.expr, error: str) -> bool:
     tries = [outer for outer in use.path if isinstance(outer, ast.Try)]
     for outer in tries:
         is_short = sum(1 for _ in statements(outer, nested=False)) <= _MAX_TRIED_STATEMENTS
-        if is_short or error in caught_names(recovering(outer)):
+        if is_short or error in caught_names(recovering(outer), use.file.tree):
             return True
     return not tries
 
@@ -162,9 +163,15 @@ def _uses(survey: Survey, release: Release, base: Release) -> list[Use]:
             use = Use(file, each, nodes_around(file.tree, each.start, each.end))
             is_a_patch = each.how is How.UNREAD and Place(path, each.start.line) in patches
             is_own = is_a_patch or use.is_of_mixin
+            if each.is_narrowed and not _is_lost(release, each.symbol):
+                continue
             if not is_own and not classes.supply(each.symbol.name, each.receiver, use.holder):
                 uses.append(use)
     return _without_own_attributes(uses, survey.plugin.files)
+
+
+def _is_lost(release: Release, attribute: Target) -> bool:
+    return symbol(release, attribute.owner).is_defined and symbol(release, attribute).is_gone
 
 
 def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> list[Use]:
@@ -173,14 +180,16 @@ def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> lis
     for use in uses:
         firsts.setdefault((use.difference.symbol, use.function), use)
     adopted = {use.difference.symbol for use in firsts.values() if use.sets_on_self}
+    adopted |= {use.difference.symbol for use in firsts.values() if use.hands_over}
     read = cache(lambda: set[str]().union(*map(names_read, files)))
     kept = []
     for use in uses:
-        how, symbol = use.difference.how, use.difference.symbol
+        how, lost = use.difference.how, use.difference.symbol
         if how in (How.GONE, How.DEFAULTED):
-            is_own = symbol in adopted or firsts[symbol, use.function].difference.how is How.UNREAD
+            is_own = lost in adopted or firsts[lost, use.function].difference.how is How.UNREAD
         else:
-            is_own = use.sets_on_self and (use.is_upkeep or symbol.name in read())
+            is_own = use.sets_on_self and (use.is_upkeep or lost.name in read())
+            is_own |= use.hands_over and lost.name in read()
         if not is_own:
             kept.append(use)
     return kept
@@ -188,12 +197,7 @@ def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> lis
 
 def _advice(survey: Survey, release: Release, base: Release) -> dict[str, Advice]:
     classes, methods = known_classes(survey.plugin.files, base), _patched_methods(survey, base)
-    moved = defaultdict(set)
-    for (place, old, _), worlds in survey.trace.imports.items():
-        if old.path and worlds & exact(survey.index(release)):
-            new = survey.worlds.followed(release, old.dotted)
-            if new != survey.worlds.written(release, old.dotted) and len(new.path) == 1:
-                moved[place.file].add(MovedImport(place.line, old, new))
+    moved = reroutes(survey, release, base)
     guesser = Guesser(survey.plugin.files, classes, base, release)
     return {
         path: Advice(hints_for(file, classes, methods), guesser.guesses(file), sorted(moved[path]))

@@ -9,6 +9,7 @@ from vllm_compat._contacts.typed.attributes import (
     compare_attribute,
     compare_default,
     compare_forwarded,
+    compare_narrowed,
     compare_store,
     is_self,
 )
@@ -27,6 +28,7 @@ from vllm_compat._contacts.typed.model import CLASS, FUNCTION, Type
 from vllm_compat._contacts.typed.origins import (
     became_a_tuple,
     became_an_enum,
+    changed_class,
     changed_length,
     changed_origin,
 )
@@ -70,6 +72,8 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
         yield from compare_guessed(pair, guess)
     for read in draft.shared_reads:
         yield compare_forwarded(pair, read)
+    for use in sorted(draft.narrowed, key=draft.end):
+        yield compare_narrowed(pair, use)
     for call in draft.calls:
         if call not in doubts and may_break_silently(pair, call):
             doubts[call] = {}
@@ -112,7 +116,7 @@ def _follow(pair: Pair, complaint: Complaint, doubts: Doubts) -> Iterator[Differ
         is_unpacked = isinstance(node, ast.Tuple) and isinstance(node.ctx, ast.Store)
         use = "unpacks it" if is_unpacked else complaint.use
         for value in _values_used(path):
-            yield changed_origin(pair, value, use)
+            yield changed_origin(pair, value, use) or changed_class(pair, value, use, complaint)
 
 
 def _as_argument(path: list[ast.AST]) -> tuple[ast.Call, ast.expr] | None:

@@ -48,6 +48,8 @@ class Difference(NamedTuple):
     is_saved: bool = False
     #: The object's class is not known, and no class of vLLM's has the attribute any more.
     is_extinct: bool = False
+    #: The checker only fails to find the attribute, as it would behind a base that is gone.
+    is_narrowed: bool = False
     #: It fails on the base as well.
     on_base: bool = False
     #: It would, and so counts only in code that the base does not run.

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from keyword import iskeyword
 from pathlib import Path
 
 from vllm_compat._contacts.typed.checker import without_directives
-from vllm_compat._contacts.typed.hints import Advice, Hint, MovedImport
+from vllm_compat._contacts.typed.hints import Advice, Hint
 from vllm_compat._contacts.typed.outline import FileOutline, first_line, names_read, statements
+from vllm_compat._contacts.typed.rerouting import Reroute
 from vllm_compat._contacts.typed.spans import Point, end_of, nodes_around, start_of
 from vllm_compat._resolve.scopes import DefNode, dotted, last_name, strings
 
@@ -40,6 +42,8 @@ class Draft:
         self.compared: list[ast.Attribute] = []
         #: Reads of an attribute of a name that is imported from vLLM.
         self.shared_reads: list[ast.Attribute] = []
+        #: Attributes of what the function tests for a class that may be vLLM's.
+        self.narrowed: set[ast.Attribute] = set()
         #: For a call such as ``getattr(a, "b")``, the ``a.b`` that was put beside it. For a store
         #: to ``self.b``, the same attribute of the base class.
         self.probes: dict[ast.Call | ast.Assign, list[ast.Attribute]] = {}
@@ -62,6 +66,8 @@ class Draft:
             if isinstance(node, ast.Call):
                 self.calls.append(node)
                 self._probe(node)
+                if dotted(node.func) == ["isinstance"] and len(node.args) == 2:
+                    self._note_narrowing(node, *node.args)
                 for keyword in node.keywords:
                     self._mark_text(keyword.value)
             elif isinstance(node, ast.Assign):
@@ -74,6 +80,10 @@ class Draft:
             elif isinstance(node, ast.Compare):
                 if isinstance(node.left, ast.Attribute) and _are_strings(node.comparators[0]):
                     self.compared.append(node.left)
+            elif isinstance(node, ast.Match):
+                for case in node.cases:
+                    if isinstance(case.pattern, ast.MatchClass):
+                        self._note_narrowing(case.pattern, node.subject, case.pattern.cls)
             elif isinstance(node, ast.ClassDef):
                 self._probe_stores(node)
             elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
@@ -126,12 +136,13 @@ class Draft:
         inserts[at.column] = inserts.get(at.column, b"") + text.encode()
         return len(inserts[at.column])
 
-    def _reroute(self, moved: MovedImport) -> None:
+    def _reroute(self, moved: Reroute) -> None:
         statement = self.file.statements_at(moved.line)[-1]
-        for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
-            if alias.name == moved.old.name:
-                name = alias.asname or alias.name
-                self._insert(end_of(statement), f"; from {MOVED} import {moved.alias} as {name}")
+        # The checker would join all that a module ever binds to the name.
+        for alias in getattr(statement, "names", ()):
+            if (alias.asname or alias.name) == moved.name:
+                self._insert(end_of(alias), "_unused" if alias.asname else " as _unused")
+        self._insert(end_of(statement), f"; from {MOVED} import {moved.alias} as {moved.name}")
 
     def _annotate(self, hint: Hint) -> None:
         alias = f"_vllm_compat_{len(self._imports)}"
@@ -139,6 +150,14 @@ class Draft:
         cls = ".".join((alias, *hint.cls.path[1:]))
         annotation = f"type[{cls}]" if hint.is_class else cls
         self._insert(Point(hint.line, hint.column), f': "{annotation}"')
+
+    def _note_narrowing(self, test: ast.AST, value: ast.expr, classes: ast.expr) -> None:
+        names = (node for node in ast.walk(classes) if isinstance(node, ast.Name))
+        if not dotted(value) or all(n.id in vars(builtins) or self.is_unrelated(n) for n in names):
+            return
+        around = self.nodes_around(start_of(test), end_of(test))
+        for scope in [node for node in around if isinstance(node, DefNode)][-1:]:
+            self.narrowed.update(_attributes_in(scope).get(tuple(dotted(value)), ()))
 
     def _probe(self, call: ast.Call) -> None:
         """Turns ``getattr(a, "b")`` into ``getattr((a, a.b)[0], "b")``."""
@@ -195,6 +214,16 @@ class Draft:
             elif isinstance(node, ast.AST) and node not in self._emptied:
                 yield node
                 waiting += [getattr(node, field, None) for field in node._fields]
+
+
+@lru_cache(maxsize=1)
+def _attributes_in(scope: ast.AST) -> dict[tuple[str, ...], list[ast.Attribute]]:
+    """By the dotted name of the object."""
+    found = defaultdict(list)
+    for node in ast.walk(scope):
+        if isinstance(node, ast.Attribute):
+            found[tuple(dotted(node.value))].append(node)
+    return found
 
 
 def sets_a_switch(node: ast.AST) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from vllm_compat._contacts.typed.differences import Difference
+from vllm_compat._contacts.feature_tests import tested_attributes
+from vllm_compat._contacts.typed.differences import Difference, How
 from vllm_compat._contacts.typed.model import is_another_thing
 from vllm_compat._contacts.typed.outline import statements
 from vllm_compat._contacts.typed.sides import Pair
@@ -28,8 +29,20 @@ def is_guarded(pair: Pair, difference: Difference) -> bool:
         for node in _with_their_values(test, scopes[-1] if scopes else pair.draft.file.tree):
             if isinstance(node, ast.Name | ast.Attribute) and last_name(node) in _REFLECTION:
                 return True
+            if _asks_for(node, difference.symbol.name):
+                return True
             if isinstance(node, ast.Call) and _tells_apart(pair, node, difference):
                 return True
+    return False
+
+
+def _asks_for(test: ast.AST, name: str) -> bool:
+    """With ``hasattr``, ``dir`` and the like, or with a helper of the plugin's."""
+    match test:
+        case ast.Call(_, [_, ast.Constant(asked), *_]):
+            return asked == name and (last_name(test) != "getattr" or is_question(test))
+        case ast.Compare(ast.Constant(asked), [ast.In() | ast.NotIn()], [names]):
+            return asked == name and last_name(names) in ("dir", "vars", "__dict__")
     return False
 
 
@@ -77,9 +90,11 @@ def _tells_apart(pair: Pair, call: ast.Call, difference: Difference) -> bool:
         return is_another_thing(old, new, classes_count=True)
     if not is_question(call):
         return False
-    if any(getattr(name, "value", None) == difference.symbol.name for name in call.args[1:2]):
-        return True
+    # On the side that the target takes, what does not exist or bind there is no less broken.
+    is_certain = difference.how in (How.GONE, How.UNBOUND)
+    needed = set(tested_attributes(draft.file, difference.start.line)) if is_certain else ()
     for probe in draft.probes.get(call, ()):
-        if bool(pair.base.spots(draft, probe)) != bool(pair.target.spots(draft, probe)):
+        had, has = (bool(side.spots(draft, probe)) for side in (pair.base, pair.target))
+        if had != has and (probe.attr, has) not in needed:
             return True
     return False

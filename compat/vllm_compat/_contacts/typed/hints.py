@@ -13,6 +13,7 @@ from typing import NamedTuple
 from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.typed.guessing import Guess, class_named
 from vllm_compat._contacts.typed.outline import VLLM, statements
+from vllm_compat._contacts.typed.rerouting import Reroute
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode
 from vllm_compat._upstream.members import sole_classes
@@ -28,24 +29,12 @@ class Hint(NamedTuple):
     is_class: bool = False
 
 
-class MovedImport(NamedTuple):
-    """The checker gets the name from a module that gives each release's own."""
-
-    line: int
-    old: Target
-    new: Target
-
-    @property
-    def alias(self) -> str:
-        return self.old.dotted.replace(".", "_")
-
-
 class Advice(NamedTuple):
     """All that the checker is told of one file, beyond its text."""
 
     hints: list[Hint]
     guesses: list[Guess]
-    moved: list[MovedImport]
+    moved: list[Reroute]
 
     @property
     def lines(self) -> list[int]:

@@ -38,9 +38,9 @@ def read_type(text: str) -> Type:
     members: list[UnionMember] = []
     is_open = False
     for option in _split(text, "|"):
-        found = _read_option(_split(option, "&")[0])
-        members += found.members
-        is_open |= found.is_open
+        parts = [_read_option(part) for part in _split(option, "&")]
+        members += next((part.members for part in parts if part.members), ())
+        is_open |= parts[0].is_open
     return Type(text, tuple(members), is_open)
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from vllm_compat._contacts.typed.calls import callee_of, may_call_vllm
+from vllm_compat._contacts.typed.checker import Complaint
 from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.model import CLASS, FUNCTION, Type, is_another_thing
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
@@ -15,7 +16,8 @@ from vllm_compat._resolve.scopes import DefNode, last_name
 from vllm_compat._upstream.returns import return_statements
 
 _MAX_STEPS = 30
-_UNPACKS = "unpacks it"
+_UNPACKS, _ASSIGNS = "unpacks it", "assigns to it"
+_OF_SHAPE = (_UNPACKS, "indexes it", "iterates over it", "uses it in a `with`")
 
 
 def changed_origin(
@@ -29,10 +31,33 @@ def changed_origin(
         if pair.is_as_before(now.module, now.head):
             continue
         difference = _retyping(pair, node, classes_count)
+        if difference is None and use != _ASSIGNS:  # That is a patch, and has rules of its own.
+            difference = _redefinition(pair, node)
         if difference:
             user = "the code" if node.lineno == value.lineno else f"line {value.lineno}"
             return difference._replace(detail=f"{user} {use}")
     return None
+
+
+def changed_class(pair: Pair, value: ast.expr, use: str, complaint: Complaint) -> Difference | None:
+    """For a value whose class is the same by name: a named tuple has grown, or a dunder is gone."""
+    draft, is_call = pair.draft, isinstance(value, ast.Call)
+    named = getattr(value, "func", value)
+    now = pair.target.upstream(draft, named, of_type=not is_call) if use in _OF_SHAPE else None
+    if now is None or now.keyword != ("def" if is_call else "class"):
+        return None
+    new = pair.target.type_of(draft, value)
+    if len(new.present) != 1 or new.present[0].is_builtin:
+        return None
+    before = pair.base.upstream(draft, named, of_type=not is_call)
+    if not before or pair.base.type_of(draft, value) != new:
+        return None
+    if any(earlier.end == complaint.end for earlier in pair.base.complaints(draft)):
+        return None
+    how, what = (
+        (How.RETURNS, f"returns a `{new.text}`, which has") if is_call else (How.RETYPED, "has")
+    )
+    return at(value, how, before.target, f"{what} another shape", f"the code {use}")
 
 
 def _sources(pair: Pair, value: ast.expr) -> Iterator[tuple[ast.expr, VllmDefinition]]:
@@ -89,6 +114,16 @@ def _retyping(pair: Pair, node: ast.expr, classes_count: bool) -> Difference | N
         return None
     change = f"is now {_described(new)}, and was {_described(old)}"
     return at(node, How.RETYPED, before.target, change)
+
+
+def _redefinition(pair: Pair, node: ast.expr) -> Difference | None:
+    """What a definition shows by itself, though it has no annotation."""
+    named = node.func if isinstance(node, ast.Call) else node
+    before, now = (side.upstream(pair.draft, named) for side in (pair.base, pair.target))
+    if before is None or now is None or before.sort == now.sort or not (before.sort and now.sort):
+        return None
+    how = How.RETURNS if isinstance(node, ast.Call) else How.RETYPED
+    return at(node, how, before.target, f"is now {now.sort}, and was {before.sort}")
 
 
 def _described(value: Type) -> str:

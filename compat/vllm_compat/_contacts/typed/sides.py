@@ -20,6 +20,7 @@ from vllm_compat._contacts.typed.workspace import Workspace
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.modules import Module
 from vllm_compat._resolve.scopes import DefNode
+from vllm_compat._upstream.signatures import CallShape, applied, signature_of
 
 _WORD = re.compile(rb"(?:self\.|cls\.)?(\w*)")
 _OPENS_A_SCOPE = re.compile(r"\s*(class|def|async def) (\w+)")
@@ -56,6 +57,21 @@ class VllmDefinition(NamedTuple):
         """``class`` or ``def``, and empty for a variable."""
         scope = _OPENS_A_SCOPE.match(self.lines[self.at.line - 1])
         return scope[1].removeprefix("async ") if scope else ""
+
+    @property
+    def decorator(self) -> str:
+        """The nearest, as it is written."""
+        above = self.lines[self.at.line - 2].strip() if self.at.line > 1 else ""
+        return above if above.startswith(("@", ")")) else ""
+
+    @property
+    def sort(self) -> str:
+        """How a function is to be used. Empty for anything else."""
+        if self.keyword != "def" or not self.at.column:  # A module is defined at its start.
+            return ""
+        if "property" in self.decorator:
+            return "a property"
+        return "async" if "async def" in self.lines[self.at.line - 1] else "a plain function"
 
     @property
     def head(self) -> str:
@@ -156,7 +172,18 @@ class Side:
         return results.pop() if len(results) == 1 else UNKNOWN
 
     def signatures(self, draft: Draft, call: ast.Call) -> list[Signature]:
-        return self._checker.signatures(draft.path, _last(draft, call))
+        found = self._checker.signatures(draft.path, _last(draft, call))
+        # The checker gives none for an object that only a test of its class has typed.
+        method = (
+            self.upstream(draft, call.func) if not found and call.func in draft.narrowed else None
+        )
+        function = method.function() if method and not method.decorator else None
+        return [_untyped(function)] if function else found
+
+
+def _untyped(method: DefNode) -> Signature:
+    parameters = applied(signature_of(method.args), CallShape(1)).parameters.values()
+    return Signature([p.replace(annotation=UNKNOWN) for p in parameters], return_annotation=UNKNOWN)
 
 
 def _last(draft: Draft, node: ast.expr) -> Point:

@@ -8,22 +8,21 @@ from collections.abc import Iterator
 
 from vllm_compat._contacts.contact import Site
 from vllm_compat._contacts.files import Place
+from vllm_compat._contacts.named_classes import is_loaded
 from vllm_compat._contacts.typed.outline import first_line
 from vllm_compat._declare.target import Target
-from vllm_compat._fix import branching, names
+from vllm_compat._fix import branching
 from vllm_compat._fix.branching import Rewording
 from vllm_compat._fix.draft import Mend
 from vllm_compat._fix.fixers.attributes import respelled
 from vllm_compat._fix.job import Job, Move
 from vllm_compat._fix.text import Document, TextEdit
-from vllm_compat._resolve.scopes import is_docstring, last_name
+from vllm_compat._resolve.scopes import is_docstring
 from vllm_compat._rules._finding import Finding, Verdict
 from vllm_compat._upstream.symbols import split
 
 _NAME = re.compile(r"vllm(\.\w+)+(:\w+(\.\w+)*)?")
 _QUOTED = re.compile(r"""["']vllm\.""")
-#: These take a name that they need. Elsewhere a string may be a message, a key or a feature test.
-_LOADERS = {"import_module", "__import__", "resolve_obj_by_qualname", "resolve_name"}
 
 
 def propose(job: Job) -> Iterator[Mend | Rewording]:
@@ -53,7 +52,7 @@ def _strings(node: ast.AST, lines: set[int]) -> Iterator[ast.Constant]:
 def _of_string(job: Job, document: Document, node: ast.Constant) -> Iterator[Mend | Rewording]:
     text = str(node.value)
     findings = _findings_about(job, document, text.replace(":", "."))
-    if not findings and not _is_loaded(job, document, node):
+    if not findings and not is_loaded(job.survey, document.file, node):
         return
     target = Target.parse(text) if ":" in text else split(text, job.base)
     if job.base.has_module(text):
@@ -91,22 +90,6 @@ def _findings_about(job: Job, document: Document, dotted: str) -> list[Finding]:
 def _follows(finding: Finding, move: Move) -> bool:
     new = move.new.dotted + finding.target.removeprefix(move.old.dotted)
     return str(finding.moved_to).replace(":", ".") == new
-
-
-def _is_loaded(job: Job, document: Document, node: ast.Constant) -> bool:
-    """It is given to a loader, or to a setting that vLLM loads a class by, as `worker_cls`."""
-    match document.parents[node]:
-        case ast.Call(called) if last_name(called) in _LOADERS:
-            return not job.survey.catches(document.file, node, "ImportError")
-        case ast.Assign([target]) | ast.AnnAssign(target):
-            name = last_name(target)
-        case ast.keyword(str(name)):
-            pass
-        case ast.Return():
-            name = names.functions_around(document, node)[0].name
-        case _:
-            return False
-    return not {"cls", "class", "wrapper"}.isdisjoint(name.lower().split("_"))
 
 
 def _is_handled(job: Job, document: Document, node: ast.Constant, new: str) -> bool:

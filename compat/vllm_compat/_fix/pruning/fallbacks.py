@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from vllm_compat._contacts.evaluator.statements import caught_names
+from vllm_compat._contacts.evaluator.catching import caught_names
 from vllm_compat._contacts.evaluator.worlds import in_vllm
 from vllm_compat._declare.target import Target
 from vllm_compat._fix import names
@@ -20,7 +20,7 @@ def try_outcome(foresight: Foresight, node: ast.Try) -> bool | None:
     if len(node.handlers) != 1 or node.finalbody or not all(map(_is_plain, node.body)):
         return None
     handler, tried = node.handlers[0], list(_imported(node.body))
-    caught = caught_names([handler.type])
+    caught = caught_names([handler.type], None)
     if not tried or not caught & _IMPORT_ERRORS or isinstance(handler.body[-1], ast.Raise):
         return None
     instead = list(_imported(list(names.statements(handler))))

@@ -58,6 +58,12 @@ def _distribution(c: LibraryCall) -> Value:
     return one(Instance(None, {"version": _installed_version(c)}))
 
 
+@models("importlib.metadata.metadata")
+def _metadata(c: LibraryCall) -> Value:
+    entries = [TableItem(const(key), _installed_version(c)) for key in ("Version", "version")]
+    return one(Table("dict", entries, open=True))
+
+
 @models("packaging.version.Version", "packaging.version.parse", "pkg_resources.parse_version")
 @models("distutils.version.LooseVersion")
 def _parse_version(c: LibraryCall) -> Value:
@@ -115,7 +121,13 @@ def _some(c: LibraryCall, *, wanted: bool) -> tuple[int, int]:
 
 @models("len")
 def _len(c: LibraryCall) -> Value:
-    return fold(len, c.arg(0))
+    def step(atom: Atom) -> Value:
+        length = fold(len, one(atom))
+        if length == UNKNOWN and isinstance(atom, Table) and atom.kind == "tuple" and not atom.open:
+            return const(len(atom.entries))
+        return length
+
+    return each(c.arg(0), step)
 
 
 @models("bool")

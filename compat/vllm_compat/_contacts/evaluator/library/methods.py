@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import replace
+from functools import partial
 
 from packaging.specifiers import SpecifierSet
 
@@ -78,7 +79,7 @@ def call_method(
 
 def read(c: LibraryCall, receiver: Atom, name: str) -> Value:
     if name == "get":
-        found = each(c.arg(0), lambda key: objects.item(c.frame, receiver, key))
+        found = each(c.arg(0), partial(_got, c, receiver))
         exact = found and not (isinstance(receiver, Table) and c.arg(0) == UNKNOWN)
         return found if exact else join(found, c.arg(1, default=NONE), UNKNOWN)
     table = objects.table_of(c.frame, receiver)
@@ -89,6 +90,13 @@ def read(c: LibraryCall, receiver: Atom, name: str) -> Value:
     pairs = [(key or UNKNOWN, value) for key, value in table.entries]
     rows = [row_of(*pair) if name == "items" else pair[name == "values"] for pair in pairs]
     return one(Table("list", [TableItem(None, row) for row in rows], table.open))
+
+
+def _got(c: LibraryCall, receiver: Atom, key: Atom) -> Value:
+    """Code that is not traced yet may add keys to a table, but hardly a version of vLLM."""
+    found = objects.item(c.frame, receiver, key)
+    is_settled = isinstance(receiver, Table) and isinstance(key, Const) and key.from_release
+    return found or (c.arg(1, default=NONE) if is_settled else ())
 
 
 def row_of(*values: Value) -> Value:

@@ -72,18 +72,7 @@ def _getattr(c: LibraryCall) -> Value:
 
 @models("hasattr")
 def _hasattr(c: LibraryCall) -> Value:
-    def step(owner: Atom, key: Atom) -> Value:
-        if isinstance(owner, Ref) and (name := text_of(key)):
-            return _exists(c, f"{owner.dotted}.{name}")
-        return const(False) if owner == Const(None) else UNKNOWN
-
-    return each(c.arg(0), lambda owner: each(c.arg(1), lambda key: step(owner, key)))
-
-
-def _exists(c: LibraryCall, dotted: str) -> Value:
-    c.frame.program.release_reads += in_vllm(dotted)
-    present, absent = c.frame.program.worlds.presence(dotted)
-    return objects.either(~absent, ~present)
+    return each(c.arg(0), lambda owner: each(c.arg(1), partial(objects.has, c.frame, owner)))
 
 
 @models("inspect.signature")
@@ -175,7 +164,11 @@ def _attributes(c: LibraryCall, atom: Atom) -> Atom:
 
 @models("dir")
 def _dir(c: LibraryCall) -> Value:
-    return each(c.arg(0), lambda atom: read(c, _attributes(c, atom), "keys"))
+    def step(atom: Atom) -> Value:
+        listed = _attributes(c, atom)
+        return one(listed) if isinstance(atom, Ref) else read(c, listed, "keys")
+
+    return each(c.arg(0), step)
 
 
 @models("inspect.getmembers")
@@ -231,8 +224,9 @@ def _import_module(c: LibraryCall) -> Value:
 
 @models("__import__", "importlib.__import__")
 def _dunder_import(c: LibraryCall) -> Value:
+    module = _import_module(replace(c, args=c.args[:1]))
     if c.arg(3, "fromlist", ()):
-        return _import_module(c)
+        return module
     top = fold(lambda name: name.partition(".")[0], c.arg(0))
     return each(top, lambda atom: objects.module_named(c.frame, atom))
 
