@@ -21,7 +21,7 @@ from vllm_compat._resolve.scopes import DefNode, is_docstring
 from vllm_compat._rules._case import Case
 from vllm_compat._upstream.call_texts import RemoteCall, remote_calls
 from vllm_compat._upstream.callers import UpstreamCall
-from vllm_compat._upstream.members import sole_raise
+from vllm_compat._upstream.members import member_of, sole_raise
 from vllm_compat._upstream.signatures import CallShape, applied, implicit_arguments, signature_of
 
 _GPU_LIBRARY = re.compile(r"(?<![a-z])(aiter|amd|deep_gemm|flashinfer|rocm)(?![a-z])")
@@ -79,6 +79,27 @@ def _patching(scene: Scene, patch: PatchContact, before: PatchContact) -> Iterat
             theirs, old = (Target(t.module, (*t.path, part.member)) for t in (theirs, old))
         hands_on = part.builds_on_original or len(part.signatures) > 1
         yield Substitute(part.node, function.scope, theirs, old, hands_on)
+
+
+def descent_of(case: Case[Any], method: Substitute) -> Descent | None:
+    """None for a function, and for a method of a class that is swapped in and inherits nothing."""
+    if method.descent or method.theirs != case.target or not method.theirs.owner.path:
+        return method.descent
+    before = _as_subclass(case.base_scene, method, method.old)
+    return Descent(before, _as_subclass(case.scene, method, method.theirs))
+
+
+def _as_subclass(scene: Scene, copy: Substitute, method: Target) -> Lineage:
+    """A class with a patched-in method works as a subclass with that method would."""
+    layer = PluginLayer(
+        Target(copy.scope.file.module, (copy.node.name,)),
+        {method.name: member_of(copy.node)},
+        [scene.hierarchy.layer_at(method.owner)],
+        scope=copy.scope,
+        node=copy.scope.file.tree,
+        methods={method.name: copy.node},
+    )
+    return scene.hierarchy.lineage(layer)
 
 
 def own_matches(

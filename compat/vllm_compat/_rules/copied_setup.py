@@ -15,8 +15,8 @@ from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import dotted, last_name
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
-from vllm_compat._rules._subclassing import Substitute, substitutes
-from vllm_compat._upstream.members import attribute_use, member_of
+from vllm_compat._rules._subclassing import descent_of, substitutes
+from vllm_compat._upstream.members import attribute_use
 
 INIT = "__init__"
 #: Nearly every constructor has this, at the top level of a method of a top-level class.
@@ -46,26 +46,8 @@ def _copies(case: Case[Any]) -> Iterator[tuple[str, Descent]]:
         yield INIT, contact.descents[0]
         return
     for copy in substitutes(case):
-        if copy.calls_original or not copy.theirs.owner.path:
-            continue
-        descent = copy.descent or Descent(
-            _as_subclass(case.base_scene, copy, copy.old),
-            _as_subclass(case.scene, copy, copy.theirs),
-        )
-        yield copy.theirs.name, descent
-
-
-def _as_subclass(scene: Scene, copy: Substitute, method: Target) -> Lineage:
-    """A class with a patched-in method works as a subclass with that method would."""
-    layer = PluginLayer(
-        Target(copy.scope.file.module, (copy.node.name,)),
-        {method.name: member_of(copy.node)},
-        [scene.hierarchy.layer_at(method.owner)],
-        scope=copy.scope,
-        node=copy.scope.file.tree,
-        methods={method.name: copy.node},
-    )
-    return scene.hierarchy.lineage(layer)
+        if not copy.calls_original and (descent := descent_of(case, copy)):
+            yield copy.theirs.name, descent
 
 
 def _unmet_needs(scene: Scene, lineage: Lineage, copied: str) -> dict[str, _Need]:

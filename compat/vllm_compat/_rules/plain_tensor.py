@@ -15,7 +15,7 @@ from vllm_compat._contacts.subclasses import Descent, SubclassContact
 from vllm_compat._declare.target import Target
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
-from vllm_compat._rules._subclassing import Substitute, own_matches, substitutes
+from vllm_compat._rules._subclassing import Substitute, descent_of, own_matches, substitutes
 from vllm_compat._upstream.members import attribute_use_of
 from vllm_compat._upstream.state import class_made, made_by
 from vllm_compat._upstream.symbols import symbol
@@ -52,11 +52,8 @@ def _suspects(case: Case[Any]) -> Iterator[tuple[PluginLayer | Substitute, Targe
         yield from ((descent.now.ours[0], *found) for found in _unwrapped(case, descent))
         return
     for method in substitutes(case):
-        if len(method.theirs.path) < 2 or "self." not in method.scope.file.text_of(method.node):
-            continue
-        sides = (case.base_scene.hierarchy, method.old), (case.scene.hierarchy, method.theirs)
-        descent = Descent(*(side.lineage(side.layer_at(name.owner)) for side, name in sides))
-        for attribute, old in _unwrapped(case, descent):
+        patched = descent_of(case, method)
+        for attribute, old in _unwrapped(case, patched) if patched else ():
             if not case.scene.hierarchy.spells(attribute.name, r"\bself\.{} = "):
                 yield method, attribute, old
 

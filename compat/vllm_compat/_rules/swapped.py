@@ -11,13 +11,13 @@ from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.hierarchy import Holding
 from vllm_compat._contacts.lineage import Layer, Lineage, PluginLayer
 from vllm_compat._contacts.scene import Scene
-from vllm_compat._contacts.subclasses import OverrideContact, SubclassContact
+from vllm_compat._contacts.subclasses import Descent, OverrideContact, SubclassContact
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve import foreign
 from vllm_compat._resolve.scopes import dotted
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Change, Finding, Verdict
-from vllm_compat._rules._subclassing import takes
+from vllm_compat._rules._subclassing import descent_of, substitutes, takes
 from vllm_compat._upstream.call_texts import CLASS_HOOKS, calls_named
 from vllm_compat._upstream.callers import calls_within
 from vllm_compat._upstream.members import calls_on_attribute, sole_classes
@@ -26,6 +26,7 @@ from vllm_compat._upstream.signatures import (
     CallShape,
     refusal,
 )
+from vllm_compat._upstream.state import MADE
 from vllm_compat._upstream.symbols import on_its_class
 
 #: The plugin's class, and the one of vLLM's that it stands in for.
@@ -178,17 +179,30 @@ def _look_alike(scene: Scene, holder: PluginLayer, path: list[str]) -> _Pair | N
     return (ours, hierarchy.lineage(hierarchy.layer_at(model))) if model else None
 
 
-# Through an attribute of a subclass
+# Through an attribute that a subclass, or a patched-in method, sets
 
 
 @rule(SubclassContact)
 def judge_attributes(case: Case[SubclassContact]) -> Iterator[Finding]:
-    descent = case.contact.descent
+    yield from _unmet_by_held(case, case.contact.descent, case.contact.descent.now.ours[0].span)
+
+
+@rule(PatchContact)
+def judge_patched_attributes(case: Case[PatchContact]) -> Iterator[Finding]:
+    for method in substitutes(case):
+        if MADE.search(method.scope.file.text_of(method.node)) and (
+            descent := descent_of(case, method)
+        ):
+            lines = range(method.node.lineno, (method.node.end_lineno or 0) + 1)
+            yield from _unmet_by_held(case, descent, lines)
+
+
+def _unmet_by_held(case: Case[Any], descent: Descent, lines: range) -> Iterator[Finding]:
     if descent.is_unchanged:
         return
     earlier = {h.place: h for h in case.base_scene.hierarchy.holdings(descent.before.ours[0])}
     for holding in case.scene.hierarchy.holdings(descent.now.ours[0]):
-        if holding.place not in earlier:
+        if holding.place not in earlier or holding.place.line not in lines:
             continue
         refusals = _refused_by_held(case.scene, descent.now, holding)
         before = earlier[holding.place]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from vllm_compat._contacts.contact import Idiom
 from vllm_compat._contacts.typed.collect import TypedAttribute
 from vllm_compat._contacts.typed.differences import How
 from vllm_compat._rules._absence import absence
@@ -34,7 +35,8 @@ def judge(case: Case[TypedAttribute]) -> Iterator[Finding]:
 def _is_patched_in(case: Case[TypedAttribute]) -> bool:
     if case.contact.difference.how in (How.GONE, How.UNREAD):
         return case.scene.patches_in(case.target.name)
-    return case.scene.attribute(case.target) in case.scene.patches
+    patches = case.scene.patches.get(case.scene.attribute(case.target), ())
+    return any(patch.idiom is not Idiom.TABLE for patch in patches)
 
 
 def _is_layer(case: Case[TypedAttribute]) -> bool:

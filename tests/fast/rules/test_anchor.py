@@ -2,7 +2,12 @@ from upgrades import Upgrade, test_check_and_scan_agree  # noqa: F401
 
 OLD = "class C:\n    def f(self, a):\n        a -= self.used\n        return a\n"
 EDITED, FIXED = OLD.replace("-= self.used", "//= 2"), OLD.replace("-= self.used", "= clamp(a)")
-HEAD = "import inspect, os, textwrap, vllm.m\nfrom pathlib import Path\ndef new(*args, **kwargs):\n"
+HEAD = """\
+import importlib.util, inspect, os, textwrap, vllm.m
+from importlib.util import find_spec
+from pathlib import Path
+def new(*args, **kwargs):
+"""
 REPLACE = ".replace('a -= self.used', 'a = clamp(a)')"
 TEXTS = {
     "pathlib": "(Path(vllm.__file__).parent / 'm.py').read_text()",
@@ -12,6 +17,8 @@ TEXTS = {
     "an unknown folder": "(args[0] / 'vllm/m.py').read_text()",
     "parents": "(Path(vllm.m.__file__).parents[0] / 'm.py').read_text()",
     "a sibling": "Path(str(vllm.__file__)).with_name('m.py').read_text()",
+    "find_spec": "open(importlib.util.find_spec('vllm.m').origin).read()",
+    "its folders": "open(Path(find_spec('vllm').submodule_search_locations[0], 'm.py')).read()",
     "getfile": "Path(inspect.getfile(vllm.m.C)).read_text()",
     "getsource": "inspect.getsource(vllm.m.C.f)",
     "getsource of a module": "inspect.getsource(vllm.m)",
@@ -37,6 +44,11 @@ CASES = [
             "change": "vllm.m lacks the text",
             "on_base": False,
         },
+    ),
+    editing(
+        "as bytes",
+        ["Path(vllm.m.__file__).read_bytes().replace(b'a -= self.used', b'pass')  # here"],
+        "missing",
     ),
     editing("it is still there", [TEXT, f"text{REPLACE}"], "ok", f"{OLD}x = 1", kinds=[]),
     editing("upstream made the edit", [TEXT, f"text{REPLACE}"], "obsolete", FIXED),

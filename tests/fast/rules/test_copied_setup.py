@@ -21,6 +21,14 @@ def running(name, run, verdict="ok", more=""):
 
 
 CASES = [
+    patch(
+        "a class that is swapped in inherits nothing",
+        OLD,
+        NEW,
+        "class new:\n    def __init__(self): ...\n    def run(self): ...",
+        "body",
+        "Base",
+    ),
     subclass(
         "inherited code reads a new attribute",
         OLD,

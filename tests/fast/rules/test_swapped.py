@@ -39,6 +39,21 @@ def returning(name, more=""):
 
 
 CASES = [
+    *(
+        patch(name, OLD, NEW, OWN + code, verdict, "Runner.__init__")
+        for name, code, verdict in [
+            (
+                "a patch keeps an object",
+                "def new(self):\n    self.manager = Own()  # here",
+                "missing",
+            ),
+            (
+                "another function of its file does",
+                "def new(self): self.manager = Manager()\ndef other(self): self.manager = Own()",
+                "ok",
+            ),
+        ]
+    ),
     swap(
         "a swapped class lacks a new method",
         NEW,

@@ -57,11 +57,52 @@ LONG = " def total(self): return sum(item.size for item in self.items if item is
 PAIR = "from typing import NamedTuple\nclass P(NamedTuple):\n a: int\n{}class C:\n pair: P"
 
 
+def sealed(option):
+    return FIELDS.replace("@dataclass", f"class A: ...\n@dataclass({option}=True)")
+
+
 def narrowed(code, verdict="missing", after=BARE):
     return Upgrade(code, OLD, after, using("x = args[0].x", *code.split("\n")), verdict)
 
 
 CASES = [
+    *(
+        Upgrade(f"it is {name}", before, after, using("c.mine = 1" + mark), verdict)
+        for name, before, after, mark, verdict in [
+            ("given slots", FIELDS, sealed("slots"), "  # here", "signature"),
+            ("frozen", FIELDS, sealed("frozen"), "  # here", "signature"),
+            ("given __slots__", BARE, "class C:\n    __slots__ = ()", "  # here", "signature"),
+            (
+                "slotted, and its base is not",
+                FIELDS,
+                sealed("slots").replace("C:", "C(A):"),
+                "",
+                "ok",
+            ),
+            ("as frozen as it was", sealed("frozen"), sealed("frozen") + " b: int", "", "ok"),
+        ]
+    ),
+    Upgrade(
+        "it is given slots, and may be of the plugin's subclass",
+        FIELDS,
+        sealed("slots"),
+        using("c.mine = 1", top="class Sub(C):\n    mine = 0"),
+        "ok",
+    ),
+    Upgrade(
+        "a table that the plugin adds to became a tuple",
+        "KINDS = ['a']\nclass C: ...",
+        "KINDS = ('a',)\nclass C: ...",
+        using("vllm.m.KINDS.append('b')  # here", top="import vllm.m"),
+        "signature",
+    ),
+    Upgrade(
+        "a base is no longer generic",
+        "from typing import Generic, TypeVar\nT = TypeVar('T')\nclass C(Generic[T]): ...",
+        "class C: ...",
+        using("pass", top="class Sub(C[int]): ...  # here"),
+        "signature",
+    ),
     *(Upgrade(top, {"m": OLD, "n": ""}, MOVES, top + HEIR_READS, "missing") for top in IMPORTS),
     Upgrade(
         "its class has moved, and only type checkers import it",

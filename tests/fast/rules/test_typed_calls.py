@@ -44,6 +44,13 @@ EITHER = "c.run(1, **({{}} if is_old else {{'{}': 2}}))"
 
 CASES = [
     Upgrade(
+        "a function of vLLM's has the name of a tensor's method",
+        "def split(a): return a, a",
+        "def split(a): return a, a, a",
+        "from vllm import m\ndef new(*args, **kwargs):\n    a, b = m.split(1)  # here",
+        "signature",
+    ),
+    Upgrade(
         "only isinstance gives the object a type",
         NARROW,
         WIDER,

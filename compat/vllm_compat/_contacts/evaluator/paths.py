@@ -53,6 +53,18 @@ class KnownPath(Modelled):
         return dotted if is_name and worlds.is_module(dotted) else None
 
 
+@dataclass(frozen=True)
+class ModuleSpec(Modelled):
+    """What ``find_spec`` gives."""
+
+    file: KnownPath
+
+    def attribute(self, name: str) -> Value:
+        if name == "submodule_search_locations":
+            return sequence([const(KnownPath(self.file.parts[:-1]))])
+        return const(self.file) if name == "origin" else UNKNOWN
+
+
 def as_path(atom: Atom) -> KnownPath:
     if isinstance(atom, Const) and isinstance(atom.value, KnownPath):
         return atom.value

@@ -15,6 +15,11 @@ from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
 from vllm_compat._declare.target import Target
 
 _CLASS = re.compile(r"^class (\w+)(?:\(([^:]*?)\))?:", re.MULTILINE)
+#: From a class's decorator on. Slots seal only a class whose bases have them too.
+_SEALED = re.compile(
+    r"\A@[^:]*(frozen=True|slots=True.*class \w+:)|\Aclass \w+:[\s\S]*\n    __slots__ = "
+    r"|\Aclass \w+\(\s*(msgspec\.Struct|NamedTuple)"
+)
 
 
 def is_self(node: ast.expr) -> bool:
@@ -31,7 +36,7 @@ def compare_attribute(pair: Pair, node: ast.Attribute, *, is_store: bool) -> Dif
     if origin := changed_origin(pair, node.value, use):
         return origin
     if before is None:
-        return None if is_store else _lost_by_subclass(pair, node)
+        return _newly_sealed(pair, node) if is_store else _lost_by_subclass(pair, node)
     if len(before.target.path) < 2:
         return None
     if pair.target.spots(draft, node):
@@ -110,6 +115,22 @@ def _lost_by_subclass(pair: Pair, node: ast.Attribute) -> Difference | None:
     if not heirs or not all(f"\nclass {heir}(" in new for heir in heirs):
         return None
     return at(node, How.GONE, Target(cls.module, (heirs[0], node.attr)), "is gone")
+
+
+def _newly_sealed(pair: Pair, node: ast.Attribute) -> Difference | None:
+    """For an attribute of the plugin's own, on an object that no longer takes others."""
+    now = (
+        None if is_self(node.value) else pair.target.upstream(pair.draft, node.value, of_type=True)
+    )
+    if now is None or now.keyword != "class" or not _SEALED.search(now.decorator + now.block):
+        return None
+    before = pair.base.upstream(pair.draft, node.value, of_type=True)
+    if before is None or _SEALED.search(before.decorator + before.block):
+        return None
+    if pair.target.type_of(pair.draft, node.value).is_only(CLASS):
+        return None
+    detail = f"setting `{node.attr}` raises AttributeError"
+    return at(node, How.RETYPED, before.target, "no longer takes other attributes", detail)
 
 
 def _heirs_with(module: str, classes: Iterable[str], name: str) -> dict[str, str]:

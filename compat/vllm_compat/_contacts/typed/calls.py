@@ -33,7 +33,9 @@ def is_super(node: ast.expr) -> bool:
 
 def may_call_vllm(draft: Draft, call: ast.Call) -> bool:
     """A quick look at the text, to spare the checker a question."""
-    return last_name(call.func) not in _COMMONPLACE and not draft.is_unrelated(call.func)
+    if last_name(call.func) in _COMMONPLACE:
+        return draft.is_from_vllm(getattr(call.func, "value", call.func))
+    return not draft.is_unrelated(call.func)
 
 
 def may_break_silently(pair: Pair, call: ast.Call) -> bool:

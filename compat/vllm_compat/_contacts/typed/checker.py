@@ -80,6 +80,8 @@ _FAULTS = {
     "invalid-argument-type": Fault.ARGUMENT_TYPE,
     **dict.fromkeys(_USES, Fault.USE),
 }
+#: These share the code of other assignments.
+_BY_WORDS = {"read-only": Fault.READ_ONLY, "assign to unresolved attribute": Fault.NO_ATTRIBUTE}
 
 
 class Complaint(NamedTuple):
@@ -152,7 +154,7 @@ class Checker:
                 raise CheckerError("the type checker failed on it")
             if code not in _FAULTS or _NOISE.search(message):
                 continue
-            fault = Fault.READ_ONLY if "read-only" in message else _FAULTS[code]
+            fault = next((f for words, f in _BY_WORDS.items() if words in message), _FAULTS[code])
             given = _FOUND.search(message)
             start, end = _point(item["range"]["start"]), _point(item["range"]["end"])
             value = read_type(given[1]) if given else UNKNOWN

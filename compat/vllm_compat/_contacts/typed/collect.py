@@ -25,7 +25,7 @@ from vllm_compat._contacts.typed.shims import OwnClasses
 from vllm_compat._contacts.typed.spans import nodes_around
 from vllm_compat._contacts.typed.upgrade import compare_plugin
 from vllm_compat._declare.target import Target
-from vllm_compat._resolve.scopes import DefNode, dotted
+from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 from vllm_compat._upstream.release import Release
 from vllm_compat._upstream.symbols import symbol
 
@@ -69,6 +69,12 @@ class Use(NamedTuple):
     def named(self) -> ast.AST:
         """The expression, or what it calls."""
         return getattr(self.path[-1], "func", self.path[-1])
+
+    @property
+    def attribute(self) -> str:
+        """The name that the object must have."""
+        is_set = isinstance(getattr(self.named, "ctx", None), ast.Store)
+        return last_name(self.named) if is_set else self.difference.symbol.name
 
     @property
     def holder(self) -> str:
@@ -165,7 +171,7 @@ def _uses(survey: Survey, release: Release, base: Release) -> list[Use]:
             is_own = is_a_patch or use.is_of_mixin
             if each.is_narrowed and not _is_lost(release, each.symbol):
                 continue
-            if not is_own and not classes.supply(each.symbol.name, each.receiver, use.holder):
+            if not is_own and not classes.supply(use.attribute, each.receiver, use.holder):
                 uses.append(use)
     return _without_own_attributes(uses, survey.plugin.files)
 

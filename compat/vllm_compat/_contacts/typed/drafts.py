@@ -93,6 +93,10 @@ class Draft:
         """Whether this ``a.b.c`` starts at a global whose type has nothing of vLLM's."""
         return any(self._outline.is_outside(name, self._reached) for name in dotted(node)[:1])
 
+    def is_from_vllm(self, node: ast.AST) -> bool:
+        """Whether this is a name that the file imports from it."""
+        return getattr(node, "id", "") in self._outline.from_vllm
+
     def text(self) -> bytes:
         lines = self.file.text.encode(errors="replace").split(b"\n")
         for number, inserts in self._inserts.items():
@@ -207,7 +211,7 @@ class Draft:
                 continue
             if isinstance(node, ast.Attribute):
                 waiting.append(node.value)
-                if getattr(node.value, "id", "") in self._outline.from_vllm:
+                if self.is_from_vllm(node.value):
                     yield node
             elif isinstance(node, list):
                 waiting += node

@@ -47,7 +47,8 @@ def changed_class(pair: Pair, value: ast.expr, use: str, complaint: Complaint) -
     if now is None or now.keyword != ("def" if is_call else "class"):
         return None
     new = pair.target.type_of(draft, value)
-    if len(new.present) != 1 or new.present[0].is_builtin:
+    is_base = new.is_only(CLASS) and _is_a_base(pair, value)  # As in ``class Mine(Builder[T])``.
+    if len(new.present) != 1 or (new.present[0].is_builtin and not is_base):
         return None
     before = pair.base.upstream(draft, named, of_type=not is_call)
     if not before or pair.base.type_of(draft, value) != new:
@@ -58,6 +59,13 @@ def changed_class(pair: Pair, value: ast.expr, use: str, complaint: Complaint) -
         (How.RETURNS, f"returns a `{new.text}`, which has") if is_call else (How.RETYPED, "has")
     )
     return at(value, how, before.target, f"{what} another shape", f"the code {use}")
+
+
+def _is_a_base(pair: Pair, value: ast.expr) -> bool:
+    match pair.draft.nodes_around(start_of(value), end_of(value))[-3:]:
+        case [ast.ClassDef(), ast.Subscript(), _]:
+            return True
+    return False
 
 
 def _sources(pair: Pair, value: ast.expr) -> Iterator[tuple[ast.expr, VllmDefinition]]:

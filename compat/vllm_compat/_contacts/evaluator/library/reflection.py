@@ -13,11 +13,11 @@ from vllm_compat._contacts.evaluator.library.model import (
     models,
     named,
 )
+from vllm_compat._contacts.evaluator.paths import ModuleSpec, as_path, file_of
 from vllm_compat._contacts.evaluator.values import (
     FALSE,
     NAMESPACE,
     NONE,
-    TRUE,
     UNDECIDED,
     UNKNOWN,
     Atom,
@@ -240,8 +240,12 @@ def _first_argument(c: LibraryCall) -> Value:
 @models("importlib.util.find_spec")
 def _find_spec(c: LibraryCall) -> Value:
     def step(atom: Atom) -> Value:
-        present, absent = c.frame.program.worlds.presence(text_of(atom) or "")
-        return join(only(TRUE, present), only(NONE, absent), only(UNKNOWN, ~(present | absent)))
+        worlds, name = c.frame.program.worlds, text_of(atom) or ""
+        present, absent = worlds.presence(name)
+        if not present | absent:
+            return UNKNOWN
+        spec = each(file_of(worlds, name), lambda file: const(ModuleSpec(as_path(file))))
+        return join(only(spec, present), only(NONE, absent), only(UNKNOWN, ~(present | absent)))
 
     return each(c.arg(0), step)
 

@@ -46,8 +46,8 @@ class _UpstreamText(Modelled):
             return UNKNOWN
         added: list[str] = []
         for (old, where), (new, there) in product(c.arg(0), c.arg(1)):
-            anchor, worlds = text_of(old), c.frame.worlds & where & there
-            added += filter(None, [text_of(new)])
+            anchor, worlds = _text(old), c.frame.worlds & where & there
+            added += filter(None, [_text(new)])
             if anchor and worlds and not any(anchor in earlier for earlier in self.added):
                 place = (isinstance(old, Const) and old.origin) or c.frame.place
                 edit = TracedAnchor(
@@ -57,7 +57,7 @@ class _UpstreamText(Modelled):
                     self.is_file,
                     self.is_dedented,
                     anchor,
-                    text_of(new),
+                    _text(new),
                 )
                 marked = c.frame.program.worlds.marked(worlds, c.frame.undecided)
                 c.frame.program.trace.anchors[edit] |= marked
@@ -75,6 +75,12 @@ class _UpstreamText(Modelled):
             else:
                 true &= ~exact(index)
         return objects.either(true, false)
+
+
+def _text(atom: Atom) -> str | None:
+    if isinstance(atom, Const) and isinstance(atom.value, bytes):
+        return atom.value.decode(errors="replace")
+    return text_of(atom)
 
 
 def _text_at(frame: Frame, path: KnownPath) -> Value:
