@@ -28,8 +28,8 @@ def methods_called(release: Release, function: Target) -> frozenset[str]:
 def split_from(release: Release, name: str, base: Release) -> Target | None:
     """For the name of a new method, the one that used to do its work and does not call it."""
     defines = r"^    def {}\("
-    modules = release.code.search("vllm", name, defines)
-    if len(modules) != 1 or base.code.search("vllm", name, defines):
+    modules = release.code.definers("vllm", name, defines)
+    if len(modules) != 1 or base.code.definers("vllm", name, defines):
         return None
     before = modules[0].text.partition(f"    def {name}(")[0]
     cls = Target(modules[0].name, tuple(re.findall(r"(?m)^class (\w+)", before)[-1:]))

@@ -26,6 +26,7 @@ _KINDS: dict[str, MemberKind] = {
     "setter": "property",
 }
 _CLASS = re.compile(rb"\nclass (\w+)")
+_CLASS_LINE = re.compile(r"\nclass (\w+)")
 #: It asks whether a method is overridden, and does not call it.
 _COMPARED = re.compile(r"\.(\w+) is (?:not )?\w+\.\1\b")
 _ASKED = re.compile(r"""(?:get|has)attr\(\s*\w+,\s*["'](\w+)""")
@@ -231,12 +232,15 @@ def outside_uses(release: Release, name: str, *classes: str) -> frozenset[Outsid
     for module in release.code.search("vllm", name):
         if classes and not any(cls in module.text for cls in classes):
             continue
-        within = Target(module.name)
-        for line in module.text.split("\n"):
-            if line.startswith(("class ", "def ")):
-                within = Target(module.name, tuple(re.findall(r"^class (\w+)", line)))
-            if name in line and (match := regex.search(_COMPARED.sub("", line.partition("#")[0]))):
-                found.add(OutsideUse(within, match[1] or ""))
+        text = f"\n{module.text}\n"
+        for word in re.finditer(rf"{name}.*", text):
+            line = text[text.rfind("\n", 0, word.start()) + 1 : word.end()]
+            if match := regex.search(_COMPARED.sub("", line.partition("#")[0])):
+                top = max(text.rfind(opener, 0, word.end()) for opener in ("\nclass ", "\ndef "))
+                cls = _CLASS_LINE.match(text, max(top, 0))
+                found.add(
+                    OutsideUse(Target(module.name, cls.groups() if cls else ()), match[1] or "")
+                )
     return frozenset(found)
 
 
