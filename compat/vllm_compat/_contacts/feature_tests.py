@@ -1,11 +1,14 @@
-"""``hasattr`` tests on objects, whose class the evaluator does not know, on the way to a line."""
+"""Tests on the way to a line that the evaluator cannot decide: of objects, and by trying a call."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import pairwise
 
+from vllm_compat._contacts.evaluator.catching import caught_names
 from vllm_compat._contacts.files import PluginFile
+from vllm_compat._resolve.scopes import last_name
 
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 
@@ -23,6 +26,16 @@ def tested_attributes(file: PluginFile, line: int) -> Iterator[tuple[str, bool]]
             for earlier in block[: block.index(inner)]:
                 if isinstance(earlier, ast.If) and isinstance(earlier.body[-1], _LEAVES):
                     yield from _implied(earlier.test, False)
+
+
+def tried_first(file: PluginFile, line: int, name: str) -> Iterator[ast.Call]:
+    """The calls of this name whose `TypeError` leads here. The line runs only if they fail."""
+    holders = file.statements_at(line)
+    for holder, clause in pairwise(holders):
+        caught = [clause.type] if isinstance(clause, ast.ExceptHandler) else []
+        if isinstance(holder, ast.Try) and "TypeError" in caught_names(caught, file.tree):
+            nodes = (node for statement in holder.body for node in ast.walk(statement))
+            yield from (n for n in nodes if isinstance(n, ast.Call) and last_name(n.func) == name)
 
 
 def _implied(test: ast.expr, outcome: bool) -> Iterator[tuple[str, bool]]:

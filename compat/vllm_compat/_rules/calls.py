@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from vllm_compat._contacts.contact import CallContact
+from vllm_compat._contacts.feature_tests import tried_first
 from vllm_compat._declare.target import Target
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, Verdict
@@ -29,6 +30,10 @@ def judge(case: Case[CallContact]) -> Iterator[Finding]:
     complaint = _complaint(case.release, target, shape)
     if not complaint:
         return
+    file, line = case.scene.survey.files[case.contact.place.file], case.contact.place.line
+    for call in tried_first(file, line, case.contact.name.rpartition(".")[2]):
+        if _binds(case.release, target, CallShape.of(call)):
+            return
     if any(case.scene.attribute(name) in case.scene.patches for name in (target, case.old_target)):
         return
     if not _is_plain(case.release, target) and not _binds(case.base, case.old_target, shape):

@@ -10,6 +10,14 @@ def calling(call):
 
 
 CASES = [
+    *(
+        Upgrade(name, F, WIDER, calling(f"try: {first}\n    except {error}: f(1){mark}"), verdict)
+        for name, first, error, mark, verdict in [
+            ("the new call is tried first", "f(1, 2)", "TypeError", "", "ok"),
+            ("that does not fit either", "f(1, 2, 3)", "TypeError", "  # here", "signature"),
+            ("another error leads to the old", "f(1, 2)", "KeyError", "  # here", "signature"),
+        ]
+    ),
     Upgrade(
         "a new required argument",
         F,

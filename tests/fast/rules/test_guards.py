@@ -127,6 +127,24 @@ CASES = [
         for subject, *patterns in MATCHES
         for pattern, verdict in zip(patterns, ("ok", "missing"), strict=True)
     ),
+    *(
+        guarded(
+            name,
+            f"try: from .old import g\nexcept ImportError: {clause}",
+            verdict,
+            files={"old": USE},
+        )
+        for name, clause, verdict in [
+            ("a module of the plugin's has a fallback", "from lib import g", "ok"),
+            ("its failure is swallowed", "pass", "missing"),
+        ]
+    ),
+    guarded(
+        "a function for a class is used under a guard",
+        f"if {IS_OLD}: lib.C.forward = forward",
+        "ok",
+        "def forward(self): USE",
+    ),
     guarded("a later case", "match V:\n    case '0.2.0': pass\n    case _: USE", "ok"),
     guarded("after the match", "match V:\n    case '0.1.0': pass\nUSE", "missing"),
     guarded("an exit", f"if {IS_OLD}:\n    USE\nelif args:\n    os._exit(1)\n    USE", "ok"),

@@ -57,6 +57,14 @@ LONG = " def total(self): return sum(item.size for item in self.items if item is
 PAIR = "from typing import NamedTuple\nclass P(NamedTuple):\n a: int\n{}class C:\n pair: P"
 
 
+FLAG = """
+class Own:
+    def __init__(self, c: C): self.is_old = {}
+    def go(self, c: C):
+        if self.is_old: c.size{}
+"""
+
+
 def sealed(option):
     return FIELDS.replace("@dataclass", f"class A: ...\n@dataclass({option}=True)")
 
@@ -66,6 +74,15 @@ def narrowed(code, verdict="missing", after=BARE):
 
 
 CASES = [
+    *(
+        Upgrade(
+            f"a flag holds {test}", OLD, BARE, using("Own(c)", top=FLAG.format(test, mark)), verdict
+        )
+        for test, mark, verdict in [
+            ("hasattr(c, 'size')", "", "ok"),
+            ("hasattr(c, 'run')", "  # here", "missing"),
+        ]
+    ),
     *(
         Upgrade(f"it is {name}", before, after, using("c.mine = 1" + mark), verdict)
         for name, before, after, mark, verdict in [

@@ -43,6 +43,15 @@ EITHER = "c.run(1, **({{}} if is_old else {{'{}': 2}}))"
 
 
 CASES = [
+    *(
+        Upgrade(" ".join(lines), NARROW, WIDER, using(*lines), verdict)
+        for *lines, verdict in [
+            ("try: c.run(1, 2)", "except TypeError: c.run(1)", "ok"),
+            ("try: c.run(1, z=2)", "except TypeError: c.run(1)  # here", "signature"),
+            ("if not args[0].takes(c.run, 'b'): c.run(1)", "ok"),
+            ("if not args[0].takes(c.other, 'b'): c.run(1)  # here", "signature"),
+        ]
+    ),
     Upgrade(
         "a function of vLLM's has the name of a tensor's method",
         "def split(a): return a, a",

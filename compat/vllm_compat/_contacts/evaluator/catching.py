@@ -17,6 +17,8 @@ class Handler:
     """One that is in force."""
 
     names: set[str]
+    #: It has an import of its own to fall back on.
+    imports_another: bool = False
     #: The worlds in which it has caught a name that vLLM lacks.
     caught: int = 0
 

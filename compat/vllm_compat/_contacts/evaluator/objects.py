@@ -89,7 +89,7 @@ def _settled(frame: Frame, value: Value, is_global: bool) -> Value:
         if isinstance(atom, ModuleValue) and atom.name:
             return each(value, lambda a: _imported(frame, a))
         if isinstance(atom, FunctionValue):
-            frame.program.mention(frame, atom.node, where)
+            frame.program.mention(frame, atom, where)
         elif isinstance(atom, ClassValue):
             frame.program.need_class(frame, atom)
         elif is_global and isinstance(atom, Const) and isinstance(atom.value, bool):
@@ -258,7 +258,7 @@ def bound(frame: Frame, member: Atom, holder: Atom, cls: ClassValue) -> Value:
     """A class's member as it appears on `holder`, which is the class or an instance."""
     if not isinstance(member, FunctionValue):
         return one(member)
-    frame.program.mention(frame, member.node)
+    frame.program.mention(frame, member)
     if member.kind == "classmethod":
         return one(replace(member, bound=(one(cls),)))
     if member.kind in ("staticmethod", "partial") or not isinstance(holder, Instance):

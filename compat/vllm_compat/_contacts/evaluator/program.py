@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -94,6 +94,7 @@ class Program:
             name.rsplit(".", cut)[0] for name in self._files for cut in range(name.count(".") + 1)
         }
         self._scopes: dict[PluginFile, Frame] = {}
+        self._always_imported: dict[ast.AST, list[str]] = defaultdict(list)
         self._waiting: deque[FunctionValue] = deque()
         self._defined: Counter[ast.AST] = Counter()
         self._selves: dict[ClassValue, Instance] = {}
@@ -199,6 +200,8 @@ class Program:
                 trace.caught_imports[entry] |= worlds
             if not is_caught:
                 trace.imports[entry] |= frame.marked
+                if frame.worlds == self.worlds.all:
+                    self._always_imported[frame.unit].append(dotted)
             return
         self.possible_raises += root not in sys.stdlib_module_names and root != "packaging"
         self.trace.needs[frame.own_unit].update(self.modules_for(dotted))
@@ -206,8 +209,16 @@ class Program:
             file = self._files.get(dotted)
             # A module's import of its own package says nothing about when the package is loaded.
             if file and not f"{frame.file.module}.".startswith(f"{dotted}."):
+                self._hand_over_failure(frame, file)
                 _connect(self.trace.users[file.tree], frame)
             dotted = dotted.rpartition(".")[0]
+
+    def _hand_over_failure(self, frame: Frame, file: PluginFile) -> None:
+        """Where one of the plugin's modules is tried, and another is imported if that fails."""
+        if frame.handlers and frame.handlers[-1].imports_another:
+            self._scope(file)
+            for dotted in self._always_imported[file.tree]:
+                objects.require(frame, dotted, "ImportError")
 
     # Functions
 
@@ -239,10 +250,10 @@ class Program:
         if cls.node:
             self.need(frame, cls.node)
 
-    def mention(self, frame: Frame, node: FunctionNode, where: int = EVERYWHERE) -> None:
+    def mention(self, frame: Frame, function: FunctionValue, where: int = EVERYWHERE) -> None:
+        node, name = function.node, function.name
         self.need(frame, node)
-        name = getattr(node, "name", "")
-        is_method = [arg.arg for arg in node.args.args[:1]] == ["self"]
+        is_method = function.scope.cls_body and [arg.arg for arg in node.args.args[:1]] == ["self"]
         # vLLM calls a subclass's public methods itself, whatever guards the plugin's own calls.
         if node is not frame.unit and (not is_method or (name[:1] == "_" and name[-2:] != "__")):
             _connect(self.trace.users[node], frame, where)

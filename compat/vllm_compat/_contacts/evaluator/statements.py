@@ -263,9 +263,8 @@ def _loop(
     frame.merge([frame.state(), *loop.breaks])
 
 
-def _guarded(frame: Frame, caught: Sequence[ast.expr | None], body: list[ast.stmt]) -> Branch:
+def _guarded(frame: Frame, handler: Handler, body: list[ast.stmt]) -> Branch:
     """Trace a body under a handler, and give the state in which the handler starts."""
-    handler = Handler(caught_names(caught, frame.file.tree))
     start, possible_raises = frame.state(), frame.program.possible_raises
     frame.branch(start, start.worlds)
     frame.handlers += (handler,)
@@ -281,7 +280,10 @@ def _guarded(frame: Frame, caught: Sequence[ast.expr | None], body: list[ast.stm
 
 def _try(frame: Frame, node: ast.Try) -> None:
     start = frame.worlds
-    failed = _guarded(frame, recovering(node), node.body)
+    fallbacks = (inner for clause in node.handlers for inner in clause.body)
+    imports_another = any(isinstance(inner, ast.Import | ast.ImportFrom) for inner in fallbacks)
+    handler = Handler(caught_names(recovering(node), frame.file.tree), imports_another)
+    failed = _guarded(frame, handler, node.body)
     execute(frame, node.orelse)
     ends = [frame.state()]
     for clause in node.handlers:
@@ -312,7 +314,7 @@ def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> None:
         if part.optional_vars:
             assign(frame, part.optional_vars, value)
     if suppressed:
-        failed = _guarded(frame, suppressed, node.body)
+        failed = _guarded(frame, Handler(caught_names(suppressed, frame.file.tree)), node.body)
         frame.merge([frame.state(), failed])
     else:
         execute(frame, node.body)

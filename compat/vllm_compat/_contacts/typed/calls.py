@@ -67,6 +67,11 @@ def compare_call(pair: Pair, call: ast.Call, doubted: Mapping[ast.expr, Type]) -
     return _compare(pair, call, _arguments(pair.draft, call), doubted)
 
 
+def binds(side: Side, draft: Draft, call: ast.Call) -> bool:
+    landing = _best(side.signatures(draft, call), _arguments(draft, call))
+    return landing is not None and landing.binds
+
+
 def compare_sides(pair: Pair, call: ast.Call) -> Iterator[Difference]:
     """``**(a if test else b)`` is how one call serves two releases."""
     for keyword in call.keywords:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from vllm_compat._contacts.feature_tests import tested_attributes
+from vllm_compat._contacts.feature_tests import tested_attributes, tried_first
+from vllm_compat._contacts.typed.calls import binds
 from vllm_compat._contacts.typed.differences import Difference, How
 from vllm_compat._contacts.typed.model import is_another_thing
 from vllm_compat._contacts.typed.outline import statements
@@ -25,8 +26,16 @@ def is_guarded(pair: Pair, difference: Difference) -> bool:
     """Whether it stands behind a test that can tell the two releases apart."""
     path = pair.draft.nodes_around(difference.start, difference.end)
     scopes = [node for node in path if isinstance(node, DefNode)]
+    classes = [node for node in path if isinstance(node, ast.ClassDef)]
+    callee = path[-1].func if isinstance(path[-1], ast.Call) else None
+    for call in tried_first(pair.draft.file, difference.start.line, last_name(callee)):
+        if binds(pair.target, pair.draft, call):
+            return True
     for test in _tests_before(path, difference):
-        for node in _with_their_values(test, scopes[-1] if scopes else pair.draft.file.tree):
+        scope = scopes[-1] if scopes else pair.draft.file.tree
+        for node in _with_their_values(test, scope, classes[-1] if classes else None):
+            if callee and _looks_at(node, callee):
+                return True
             if isinstance(node, ast.Name | ast.Attribute) and last_name(node) in _REFLECTION:
                 return True
             if _asks_for(node, difference.symbol.name):
@@ -34,6 +43,12 @@ def is_guarded(pair: Pair, difference: Difference) -> bool:
             if isinstance(node, ast.Call) and _tells_apart(pair, node, difference):
                 return True
     return False
+
+
+def _looks_at(test: ast.AST, callee: ast.expr) -> bool:
+    """As ``supports_kw(runner.load, "name")`` does."""
+    given = test.args if isinstance(test, ast.Call) and last_name(test) != "isinstance" else ()
+    return bool(dotted(callee)) and dotted(callee) in map(dotted, given) and len(given) > 1
 
 
 def _asks_for(test: ast.AST, name: str) -> bool:
@@ -73,14 +88,22 @@ def _settles_it(branch: ast.If, difference: Difference) -> bool:
     return isinstance(branch.body[-1], _LEAVES)
 
 
-def _with_their_values(test: ast.expr, scope: ast.AST) -> Iterator[ast.AST]:
-    """The nodes of a test, and of what its variables were assigned in this scope."""
+def _with_their_values(test: ast.expr, scope: ast.AST, cls: ast.AST | None) -> Iterator[ast.AST]:
+    """The nodes of a test, and of what this scope and class assign to its variables and flags."""
     nodes = list(ast.walk(test))
     yield from nodes
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
     for statement in statements(scope, nested=False):
         if isinstance(statement, ast.Assign) and names.intersection(dotted(statement.targets[0])):
             yield from ast.walk(statement.value)
+    flags = [path for path in map(dotted, nodes) if path[:-1] == ["self"]]
+    for statement in statements(cls, nested=True) if cls and flags else ():
+        if isinstance(statement, ast.Assign) and dotted(statement.targets[0]) in flags:
+            yield from ast.walk(statement.value) if _is_a_test(statement.value) else ()
+
+
+def _is_a_test(value: ast.expr) -> bool:
+    return isinstance(value, ast.Compare | ast.UnaryOp) or last_name(value) == "hasattr"
 
 
 def _tells_apart(pair: Pair, call: ast.Call, difference: Difference) -> bool:
