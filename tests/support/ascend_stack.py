@@ -45,14 +45,15 @@ def _add_metadata(folder, name, version):
 class Stack:
     """vllm-ascend and its vLLM in one folder. As on Ascend, that vLLM has no compiled extension."""
 
-    def __init__(self, folder, release):
+    def __init__(self, folder, release, vllm=None):
         self.release, self.folder = release, folder
         self.row = next(row for row in load_matrix().releases if row.vllm_ascend == release)
         self.site = folder / "site"
-        for source in (open_source(self.row.vllm), open_source(release, dist="vllm-ascend")):
+        vllm = vllm or self.row.vllm
+        for source in (open_source(vllm), open_source(release, dist="vllm-ascend")):
             shutil.copytree(source.root, self.site, dirs_exist_ok=True)
         (metadata,) = self.site.glob("vllm-*.dist-info/METADATA")
-        version = f"\nVersion: {self.row.vllm}"
+        version = f"\nVersion: {vllm}"
         metadata.write_text(metadata.read_text().replace(version, f"{version}+empty", 1))
 
     def build_for(self, chip):
