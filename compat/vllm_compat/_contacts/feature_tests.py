@@ -38,6 +38,30 @@ def tried_first(file: PluginFile, line: int, name: str) -> Iterator[ast.Call]:
             yield from (n for n in nodes if isinstance(n, ast.Call) and last_name(n.func) == name)
 
 
+def demands(path: list[ast.AST]) -> list[ast.expr]:
+    """For the nodes down to a test: the tests of which one must hold, or else the code raises."""
+    match path[-3:]:
+        case [*_, ast.Assert(test), call] if test is call:
+            return [test]
+        case [ast.If(_, [*_, ast.Raise()]), ast.UnaryOp(ast.Not(), test), _]:
+            return [test]
+        case [*_, ast.If(test) as branch, call] if test is call:
+            for outer in reversed(path[:-2]):
+                if isinstance(outer, ast.If) and outer.orelse == [branch]:
+                    branch = outer
+            return _tests_before_a_raise(branch)
+    return []
+
+
+def _tests_before_a_raise(branch: ast.If) -> list[ast.expr]:
+    match branch.orelse:
+        case [ast.If() as later] if rest := _tests_before_a_raise(later):
+            return [branch.test, *rest]
+        case [*_, ast.Raise()]:
+            return [branch.test]
+    return []
+
+
 def _implied(test: ast.expr, outcome: bool) -> Iterator[tuple[str, bool]]:
     match test:
         case ast.Call(ast.Name("hasattr"), [_, ast.Constant(str(name))]):

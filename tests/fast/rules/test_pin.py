@@ -13,6 +13,10 @@ def running(name, *lines, verdict="refused", top="", after=G, **more):
 
 CASES = [
     running(
+        "a variable can lift it", f"if not os.getenv('SKIP') and {OTHER}:  # here", "    raise E"
+    ),
+    running("an option asks for it", f"if kwargs and {OTHER}:", "    raise E", verdict="ok"),
+    running(
         "the plugin refuses the release",
         f"if {OTHER}:  # here",
         "    raise RuntimeError",

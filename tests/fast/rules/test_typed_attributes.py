@@ -57,6 +57,7 @@ LONG = " def total(self): return sum(item.size for item in self.items if item is
 PAIR = "from typing import NamedTuple\nclass P(NamedTuple):\n a: int\n{}class C:\n pair: P"
 
 
+RAISES = "else: raise KeyError"
 FLAG = """
 class Own:
     def __init__(self, c: C): self.is_old = {}
@@ -74,6 +75,24 @@ def narrowed(code, verdict="missing", after=BARE):
 
 
 CASES = [
+    *(
+        Upgrade(" ".join(lines), OLD, BARE, using(*lines), verdict)
+        for *lines, verdict in [
+            ("assert hasattr(c, 'size')  # here", "missing"),
+            ("if not hasattr(c, 'size'):  # here", "    raise KeyError", "missing"),
+            (
+                "if hasattr(c, 'z'): pass",
+                "elif hasattr(c, 'size'):  # here",
+                "    pass",
+                RAISES,
+                "missing",
+            ),
+            ("if hasattr(c, 'run'): pass", "elif hasattr(c, 'size'): pass", RAISES, "ok"),
+            ("if hasattr(c, 'size'): pass", "elif args: pass", RAISES, "ok"),
+            ("if hasattr(c, 'size'): pass", "else: pass", "ok"),
+            ("if hasattr(c, 'run'): pass", "else: c.size", "ok"),
+        ]
+    ),
     *(
         Upgrade(
             f"a flag holds {test}", OLD, BARE, using("Own(c)", top=FLAG.format(test, mark)), verdict

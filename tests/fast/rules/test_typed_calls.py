@@ -43,6 +43,13 @@ EITHER = "c.run(1, **({{}} if is_old else {{'{}': 2}}))"
 
 
 CASES = [
+    Upgrade(
+        "a function's one value became a tuple",
+        "def f(a): return a",
+        "def f(a): return a, 1",
+        "from vllm.m import f\ndef new(*args, **kwargs):\n    got = f(1)  # here\n    args[0](got)",
+        "signature",
+    ),
     *(
         Upgrade(" ".join(lines), NARROW, WIDER, using(*lines), verdict)
         for *lines, verdict in [

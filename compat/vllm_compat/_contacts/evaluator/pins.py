@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, by_version, exact
 from vllm_compat._contacts.files import Place
 from vllm_compat._resolve.scopes import dotted, last_name
 
+_UNSET = re.compile(r"not \S*(envs?\w*\.[A-Z]|environ|getenv)")
 _EXITS = ("exit", "_exit")
 
 
@@ -22,6 +24,14 @@ def note(frame: Frame, test: ast.expr, raises: int, passes: int) -> None:
         trace.caught_pins.add(place)
     else:
         trace.pins[place, frame.unit] |= frame.program.worlds.marked(refused, frame.undecided)
+
+
+def without_way_out(test: ast.expr) -> ast.expr | None:
+    """``not os.getenv("SKIP_CHECK") and is_other()`` as it is for one who has set no variable."""
+    if not (isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And)):
+        return None
+    kept = [part for part in test.values if not _UNSET.match(ast.unparse(part))]
+    return ast.BoolOp(test.op, kept) if 0 < len(kept) < len(test.values) else None
 
 
 def lifted(frame: Frame, raises: int, passes: int) -> int:

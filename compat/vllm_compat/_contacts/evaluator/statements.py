@@ -170,7 +170,8 @@ def _if(frame: Frame, node: ast.If) -> None:
         return
     true, false, undecided = sides(frame, node.test)
     if pins.ends_in_raise(node.body):
-        pins.note(frame, node.test, true, false)
+        plain = pins.without_way_out(node.test)
+        pins.note(frame, node.test, *(sides(frame, plain)[:2] if plain else (true, false)))
         false, undecided = pins.lifted(frame, true, false), undecided * bool(frame.handlers)
     elif pins.ends_in_raise(node.orelse):
         pins.note(frame, node.test, false, true)

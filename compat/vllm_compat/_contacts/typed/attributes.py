@@ -6,12 +6,14 @@ import ast
 import re
 from collections.abc import Iterable
 
+from vllm_compat._contacts.feature_tests import demands
 from vllm_compat._contacts.typed.checker import Fault
 from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.model import CLASS
 from vllm_compat._contacts.typed.origins import changed_origin
 from vllm_compat._contacts.typed.shims import defines
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
+from vllm_compat._contacts.typed.spans import end_of, start_of
 from vllm_compat._declare.target import Target
 
 _CLASS = re.compile(r"^class (\w+)(?:\(([^:]*?)\))?:", re.MULTILINE)
@@ -57,6 +59,17 @@ def compare_default(pair: Pair, probe: ast.Attribute) -> Difference | None:
     """For ``getattr(a, "b", default)``, where the checker misses ``a.b`` on the target."""
     found = compare_attribute(pair, probe, is_store=False)
     return found._replace(how=How.DEFAULTED) if found and found.how is How.GONE else None
+
+
+def compare_demanded(pair: Pair, test: ast.Call, probe: ast.Attribute) -> Difference | None:
+    """For a ``hasattr`` that now fails, where the code raises unless this or another holds."""
+    draft = pair.draft
+    others = demands(draft.nodes_around(start_of(test), end_of(test)))
+    probes = [draft.probes.get(other) if isinstance(other, ast.Call) else None for other in others]
+    if not probes or not all(each and not pair.target.spots(draft, each[0]) for each in probes):
+        return None
+    found = compare_attribute(pair, probe, is_store=False)
+    return found if found and found.how is How.GONE else None
 
 
 def compare_forwarded(pair: Pair, node: ast.Attribute) -> Difference | None:

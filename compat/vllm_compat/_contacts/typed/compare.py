@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from vllm_compat._contacts.typed.attributes import (
     compare_attribute,
     compare_default,
+    compare_demanded,
     compare_forwarded,
     compare_narrowed,
     compare_store,
@@ -68,6 +69,8 @@ def _compare(pair: Pair) -> Iterator[Difference | None]:
             yield compare_attribute(pair, probe, is_store=False)
         elif last_name(holder) == "getattr":
             yield compare_default(pair, probe)
+        else:
+            yield compare_demanded(pair, holder, probe)
     for guess in draft.guesses:
         yield from compare_guessed(pair, guess)
     for read in draft.shared_reads:

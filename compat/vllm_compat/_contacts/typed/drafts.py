@@ -36,7 +36,7 @@ class Draft:
         #: The calls, and the assignments that unpack one, in the functions that are kept.
         self.calls: list[ast.Call] = []
         self.unpackings: list[ast.Assign] = []
-        #: ``name = self.method(...)``
+        #: ``name = self.method(...)``, and the same with a function of vLLM's.
         self.results: list[ast.Assign] = []
         #: Attributes that are compared with a string.
         self.compared: list[ast.Attribute] = []
@@ -73,7 +73,8 @@ class Draft:
             elif isinstance(node, ast.Assign):
                 if isinstance(node.targets[0], ast.Name):
                     self._mark_text(node.value)
-                    if dotted(getattr(node.value, "func", node))[:-1] == ["self"]:
+                    callee = getattr(node.value, "func", node)
+                    if dotted(callee)[:-1] == ["self"] or self.is_from_vllm(callee):
                         self.results.append(node)
                 elif isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Call):
                     self.unpackings.append(node)

@@ -115,9 +115,11 @@ def _tells_apart(pair: Pair, call: ast.Call, difference: Difference) -> bool:
         return False
     # On the side that the target takes, what does not exist or bind there is no less broken.
     is_certain = difference.how in (How.GONE, How.UNBOUND)
-    needed = set(tested_attributes(draft.file, difference.start.line)) if is_certain else ()
+    needed = set(tested_attributes(draft.file, difference.start.line))
     for probe in draft.probes.get(call, ()):
         had, has = (bool(side.spots(draft, probe)) for side in (pair.base, pair.target))
-        if had != has and (probe.attr, has) not in needed:
+        if had != has and not (is_certain and (probe.attr, has) in needed):
+            return True
+        if has and (probe.attr, False) in needed:
             return True
     return False
