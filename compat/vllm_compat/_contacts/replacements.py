@@ -20,8 +20,9 @@ from vllm_compat._contacts.evaluator.values import (
     Value,
     atoms_of,
     one,
+    only,
 )
-from vllm_compat._contacts.evaluator.worlds import in_vllm
+from vllm_compat._contacts.evaluator.worlds import exact, in_vllm
 from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.sites import SAVED
 from vllm_compat._declare.target import Target
@@ -40,15 +41,13 @@ class ReplacementReader:
     def __init__(self, program: Program, original: str) -> None:
         self._program, self._worlds = program, program.worlds
         self._original, self._saved_as = Ref(original), program.trace.saved_as[original]
-        self._read: dict[Atom, Replacement] = {}
+        self._read: dict[tuple[FunctionValue, str | None], Part] = {}
 
     def read(self, value: Value, release: Release) -> tuple[Replacement, ...]:
         found: dict[object, Replacement] = {}
         for atom in map(_callable, atoms_of(value)):
             if isinstance(atom, FunctionValue | ClassValue):
-                if atom not in self._read:
-                    self._read[atom] = self._of_code(atom)
-                found[atom.node] = self._read[atom]
+                found[atom.node] = self._of_code(atom, release)
             elif isinstance(atom, Ref) and (theirs := self._of_upstream(atom, release)):
                 found[atom] = theirs
         return tuple(found.values()) or (NOT_KNOWN,)
@@ -86,17 +85,25 @@ class ReplacementReader:
             return Replacement((part,), is_class, home=target)
         return None
 
-    def _of_code(self, code: FunctionValue | ClassValue) -> Replacement:
+    def _of_code(self, code: FunctionValue | ClassValue, release: Release) -> Replacement:
         if isinstance(code, FunctionValue):
             return Replacement((self._part(code, None),), home=_home(code))
-        parts = []
+        parts, here = [], exact(self._worlds.releases.index(release))
         for name in dict.fromkeys(name for cls in code.lineage() for name in cls.members):
-            methods = [a for a in atoms_of(code.lookup(name) or ()) if isinstance(a, FunctionValue)]
-            if len(methods) == 1:
-                parts.append(self._part(methods[0], name))
+            meanings = atoms_of(only(code.lookup(name) or (), here))
+            methods = [atom for atom in meanings if isinstance(atom, FunctionValue)]
+            # What other code may set later, or only for a while, leaves the class's own to judge.
+            own = [method for method in methods if method.scope.cls_body] or methods
+            if len({method.node for method in own}) == 1:
+                parts.append(self._part(own[0], name))
         return Replacement(tuple(parts), is_class=True, home=_home(code))
 
     def _part(self, function: FunctionValue, member: str | None) -> Part:
+        if (function, member) not in self._read:
+            self._read[function, member] = self._new_part(function, member)
+        return self._read[function, member]
+
+    def _new_part(self, function: FunctionValue, member: str | None) -> Part:
         node, file = function.node, function.scope.file
         text = file.text_of(node)
         is_plain = "yield" not in text and "async" not in text  # It spares a walk of the tree.

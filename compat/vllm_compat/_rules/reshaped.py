@@ -43,7 +43,7 @@ def _theirs(release: Release, method: Target) -> str | None:
     for home in symbol(release, method).homes if len(method.path) > 1 else ():
         body = class_body(release, home.owner) if len(home.path) > 1 else None
         member = body.members.get(home.name) if body else None
-        if member and member.kind == "property":
+        if body and (member is None or member.kind == "property"):  # Or its objects are given it.
             return _READ
         if member and member.kind != "value":  # A value may well be a function.
             return {"sync": _CALLED, "async": _AWAITED}.get(flavour(release, home) or "")

@@ -6,6 +6,19 @@ NEW = "def new(*args, **kwargs):\n    "
 
 CASES = [
     Upgrade(
+        "a module that never imported is now loaded",
+        "",
+        "x = 1",
+        "import vllm\ndef new(*args, **kwargs):\n"
+        "    if vllm.__version__ != '0.1.0':\n        from . import later  # here",
+        "missing",
+        files={
+            "later": "from . import deep",
+            "deep": "from vllm.m import g",
+            "spare": "from . import deep",
+        },
+    ),
+    Upgrade(
         "a name is gone",
         G,
         GONE,

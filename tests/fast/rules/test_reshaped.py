@@ -18,6 +18,14 @@ def override(old, new, own, verdict="ok", **finding):
 
 
 CASES = [
+    patch(
+        "a class is swapped in, and an attribute of its objects became a method",
+        "class Base:\n    def __init__(self): self.size = 1",
+        "class Base:\n    def size(self): ...",
+        f"class new:\n    {PROPERTY} size(self): ...",
+        "signature",
+        "Base",
+    ),
     override(
         METHOD,
         PROPERTY,

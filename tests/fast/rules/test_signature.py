@@ -25,7 +25,24 @@ class Op(CustomOp):
 """
 
 
+KLASS = "class C:\n    def run(self, a{}): ...\ndef use(c: C): c.run(1{})"
+VARIANTS = """
+import vllm
+class new:
+    if vllm.__version__ == '0.1.0':
+        def run(self, a): ...
+    else:
+        def run(self, a{}): ...
+"""
+
 CASES = [
+    *(
+        Upgrade(name, KLASS.format("", ""), KLASS.format(", b=0", ", 2"), code, verdict, "vllm.m:C")
+        for name, code, verdict in [
+            ("a method has a variant for each release", VARIANTS.format(", b"), "body"),
+            ("the variant for this release does not fit", VARIANTS.format(""), "signature"),
+        ]
+    ),
     function(
         "upstream passes a new argument",
         "f(1, b=2)",

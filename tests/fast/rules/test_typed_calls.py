@@ -44,6 +44,16 @@ EITHER = "c.run(1, **({{}} if is_old else {{'{}': 2}}))"
 
 CASES = [
     Upgrade(
+        "a dataclass of the plugin's is built with a side for each release",
+        FIELDS + " old: int",
+        FIELDS + " fresh: int",
+        using(
+            "Sub(a=1, **({'old': 1} if is_old else {}))  # here",
+            top=f"{IS_OLD}\nimport dataclasses\n@dataclasses.dataclass\nclass Sub(C): ...",
+        ),
+        "signature",
+    ),
+    Upgrade(
         "a function's one value became a tuple",
         "def f(a): return a",
         "def f(a): return a, 1",

@@ -6,7 +6,7 @@ import ast
 import re
 import sys
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -38,7 +38,7 @@ from vllm_compat._contacts.evaluator.values import (
     join,
     one,
 )
-from vllm_compat._contacts.evaluator.worlds import EVERYWHERE, Worlds, both, in_vllm
+from vllm_compat._contacts.evaluator.worlds import EVERYWHERE, Worlds, both, exact, in_vllm
 from vllm_compat._contacts.files import Gap, Plugin, PluginFile
 from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM
@@ -94,7 +94,7 @@ class Program:
             name.rsplit(".", cut)[0] for name in self._files for cut in range(name.count(".") + 1)
         }
         self._scopes: dict[PluginFile, Frame] = {}
-        self._always_imported: dict[ast.AST, list[str]] = defaultdict(list)
+        self._always_imported: dict[ast.AST, list[Target | PluginFile]] = defaultdict(list)
         self._waiting: deque[FunctionValue] = deque()
         self._defined: Counter[ast.AST] = Counter()
         self._selves: dict[ClassValue, Instance] = {}
@@ -201,7 +201,7 @@ class Program:
             if not is_caught:
                 trace.imports[entry] |= frame.marked
                 if frame.worlds == self.worlds.all:
-                    self._always_imported[frame.unit].append(dotted)
+                    self._always_imported[frame.unit].append(target)
             return
         self.possible_raises += root not in sys.stdlib_module_names and root != "packaging"
         self.trace.needs[frame.own_unit].update(self.modules_for(dotted))
@@ -209,16 +209,37 @@ class Program:
             file = self._files.get(dotted)
             # A module's import of its own package says nothing about when the package is loaded.
             if file and not f"{frame.file.module}.".startswith(f"{dotted}."):
-                self._hand_over_failure(frame, file)
+                self._note_own_import(frame, file)
                 _connect(self.trace.users[file.tree], frame)
             dotted = dotted.rpartition(".")[0]
 
-    def _hand_over_failure(self, frame: Frame, file: PluginFile) -> None:
-        """Where one of the plugin's modules is tried, and another is imported if that fails."""
+    def _note_own_import(self, frame: Frame, file: PluginFile) -> None:
+        """Such an import fails with any of the module's own. That is news only in two places."""
         if frame.handlers and frame.handlers[-1].imports_another:
-            self._scope(file)
-            for dotted in self._always_imported[file.tree]:
-                objects.require(frame, dotted, "ImportError")
+            for target in self._imported_with(file):
+                objects.require(frame, target.dotted, "ImportError")
+        elif not frame.handlers and frame.worlds == self.worlds.all:
+            self._always_imported[frame.unit].append(file)
+        elif not frame.handlers and not frame.worlds & exact(0):
+            for target in self._imported_with(file):
+                absent = self.worlds.presence(target.dotted).absent
+                if absent & exact(0) and absent & frame.worlds:  # The base got by without it.
+                    self.trace.imports[TracedImport(frame.place, target, frame.unit)] |= (
+                        frame.marked
+                    )
+                    return
+
+    def _imported_with(self, file: PluginFile) -> Iterator[Target]:
+        """What is always imported from vLLM when this module is."""
+        files, seen = [file], {file}
+        for each in files:
+            self._scope(each)
+            for imported in self._always_imported[each.tree]:
+                if isinstance(imported, Target):
+                    yield imported
+                elif imported not in seen:
+                    seen.add(imported)
+                    files.append(imported)
 
     # Functions
 

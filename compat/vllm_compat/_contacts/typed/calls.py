@@ -103,9 +103,7 @@ def _compare(
     symbol = callee_of(pair.base, draft, call) or (successor if is_exact else None)
     before = _best(pair.base.signatures(draft, call), arguments)
     # With no call that worked to compare, an object's declared type is too weak a ground.
-    is_wrong = not after.binds and bool(
-        getattr(pair.target.upstream(draft, call.func), "keyword", "")
-    )
+    is_wrong = not after.binds and _is_named(pair.target, draft, call.func)
     if symbol is None or before is None:
         found = at(call, How.UNBOUND, successor, "", _refusal(after))
         return found._replace(is_for_later=True) if is_wrong else None
@@ -120,6 +118,12 @@ def _compare(
         return found._replace(on_base=True)
     # Any other receiver may be of a subclass that does take the call.
     return found._replace(is_for_later=True, change="") if is_wrong else None
+
+
+def _is_named(side: Side, draft: Draft, callee: ast.expr) -> bool:
+    """Whether it is a definition of vLLM's or any class, and not a variable that holds one."""
+    found = side.upstream(draft, callee)
+    return bool(found.keyword) if found else side.type_of(draft, callee).text == "a class"
 
 
 def compare_handed_on(pair: Pair, call: ast.Call) -> Difference | None:
