@@ -161,6 +161,28 @@ def test_no_condition_is_lost(toy):
     ]
 
 
+def test_a_case_is_a_condition_unless_the_release_decides_it(toy):
+    toy.releases(UPSTREAM, UPSTREAM)
+    toy.plugin("""
+        import os, vllm
+        from vllm import m
+        def new(x): ...
+        match os.getenv("CHIP"):
+            case "a":
+                pass
+            case _:
+                m.plain = new
+        match vllm.__version__:
+            case "0.0.1":
+                pass
+            case _:
+                m.gated = new
+    """)
+    pack = emitted(toy)
+    assert re.findall(r"m.(\w+), as no gate", pack) == ["plain"]
+    assert '.replace("vllm.m:gated"' in pack and " when=" not in pack
+
+
 def test_a_text_edit_becomes_an_edit(toy):
     toy.releases(UPSTREAM, UPSTREAM)
     toy.plugin("""

@@ -148,6 +148,12 @@ def test_a_guard_on_a_checkout_without_a_version_is_undecided():
     assert ([finding["kind"] for finding in found.findings], found.code) == (["unknown"], 0)
 
 
+def test_a_scripts_guard_does_not_turn_off_the_whole_package():
+    script = "import vllm\nif vllm.__version__ == '1.0.0':\n    import acme"
+    write(Path("beside"), {"acme/__init__.py": "import vllm.legacy", "demo.py": script})
+    assert run("beside", "--base", "old", "--vllm", "new").code == 1
+
+
 def test_a_scripts_main_block_is_not_followed_into_all_that_it_calls():
     lines = [
         f"def f{n}(a, b): f{n + 1}(a, 1); f{n + 1}(a, [2]); f{n + 1}(a, [3])" for n in range(30)

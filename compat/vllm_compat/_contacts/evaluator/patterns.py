@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from functools import lru_cache
 
 
@@ -18,6 +19,15 @@ def as_conditions(node: ast.Match) -> list[ast.stmt]:
         chain = [ast.copy_location(ast.If(test, case.body, chain), test)] if tests else case.body
     store = ast.Assign([ast.Name(variable, ast.Store())], node.subject)
     return [ast.copy_location(store, node), *chain]
+
+
+def tests_before(node: ast.Match, case: ast.match_case) -> Iterator[tuple[ast.expr, bool]]:
+    """Those of `as_conditions` that lead to a case, each with the way that it must go."""
+    chain = as_conditions(node)[1:]
+    for each in node.cases[: node.cases.index(case) + 1]:
+        if isinstance(branch := chain[0], ast.If) and branch.body is each.body:
+            yield branch.test, each is case
+            chain = branch.orelse
 
 
 def _tests(pattern: ast.pattern, value: ast.expr) -> list[ast.expr]:

@@ -210,7 +210,9 @@ class Program:
             # A module's import of its own package says nothing about when the package is loaded.
             if file and not f"{frame.file.module}.".startswith(f"{dotted}."):
                 self._note_own_import(frame, file)
-                _connect(self.trace.users[file.tree], frame)
+                # A top-level package is vLLM's to load, whatever guards a script's import of it.
+                if "." in dotted or not file.is_package:
+                    _connect(self.trace.users[file.tree], frame)
             dotted = dotted.rpartition(".")[0]
 
     def _note_own_import(self, frame: Frame, file: PluginFile) -> None:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from vllm_compat._contacts.evaluator import patterns
 from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.survey import Survey
 from vllm_compat._fix import names
@@ -206,8 +207,10 @@ def _is_global(document: Document, node: ast.AST, name: str) -> bool:
 
 
 def _tests_before(document: Document, node: ast.AST) -> Iterator[tuple[ast.expr, bool]]:
-    """Within its function: each ``if`` around it, and each earlier one that leaves."""
+    """Within its function: each ``if`` or case around it, and each earlier one that leaves."""
     for holder in document.holders(node):
+        if isinstance(holder, ast.Match) and isinstance(node, ast.match_case):
+            yield from patterns.tests_before(holder, node)
         for side in ("body", "orelse"):
             block = getattr(holder, side, None)
             if not isinstance(block, list) or node not in block:

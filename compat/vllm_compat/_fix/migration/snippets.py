@@ -50,6 +50,8 @@ class Lifter:
         self.reads: list[ast.expr] = []
 
     def snippet(self) -> LiftedCode:
+        if self._node not in self._document.parents:
+            raise CannotCarry("it is the pattern of a case")
         expression = self._text(self._node)
         imports, own = set(), dict[ast.stmt, str]()
         todo = sorted(_free_names(f"({expression})"))
