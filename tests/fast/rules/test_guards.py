@@ -145,6 +145,22 @@ CASES = [
         "ok",
         "def forward(self): USE",
     ),
+    *(
+        guarded(f"state may change: {name}", body, "missing", top)
+        for name, body, top in [
+            ("a loop", "last = None\nfor arg in args:\n    if last: USE\n    last = arg", ""),
+            ("a counter", "n = 0\nwhile args:\n    if n > 0: USE\n    n += 1", ""),
+            ("an early return", "mode = ['a']\nlib.fill(mode)\nif mode[0] == 'a': return\nUSE", ""),
+            ("an operand", "last = None\nfor arg in args:\n    last = last and vllm.m.g", ""),
+            ("a shared table", "if STATE['on']: USE", "STATE = {'on': False}"),
+            (
+                "a subclass",
+                "Own().run()",
+                "class Own:\n    mode = 'a'\n    def run(self):\n        if self.mode == 'b': USE",
+            ),
+        ]
+    ),
+    guarded("a constant is no state", "if MODE == 'b': USE", "ok", "MODE = 'a'"),
     guarded("a later case", "match V:\n    case '0.2.0': pass\n    case _: USE", "ok"),
     guarded("after the match", "match V:\n    case '0.1.0': pass\nUSE", "missing"),
     guarded("an exit", f"if {IS_OLD}:\n    USE\nelif args:\n    os._exit(1)\n    USE", "ok"),

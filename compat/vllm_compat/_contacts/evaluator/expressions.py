@@ -168,7 +168,9 @@ def _is_hole(node: ast.expr) -> bool:
 def within(frame: Frame, worlds: int, node: ast.expr, undecided: int = 0) -> Value:
     """Evaluate one side of an expression, which runs only in these worlds."""
     before, undecided_before = frame.worlds, frame.undecided
-    frame.worlds &= worlds
+    # One that the function's own state seems to rule out is still judged, and gives no value.
+    is_doubted = not worlds and frame.doubts_its_state
+    frame.worlds &= EVERYWHERE if is_doubted else worlds
     frame.undecided |= undecided
     frame.visit(node)
     value = evaluate(frame, node) if frame.worlds else ()

@@ -33,6 +33,8 @@ class Branch(NamedTuple):
 
 @dataclass
 class Loop:
+    #: Its elements are known, and each is traced in turn.
+    is_unrolled: bool
     breaks: list[Branch] = field(default_factory=list)
     continues: list[Branch] = field(default_factory=list)
 
@@ -84,6 +86,18 @@ class Frame:
         if self.cls_body and self.outer:
             return self.outer.own_unit
         return self.node or self.file.tree
+
+    @property
+    def is_on_data(self) -> bool:
+        """Whether its values come from a call's arguments or a table's rows."""
+        return bool(self.caller) or self.is_on_row or any(loop.is_unrolled for loop in self.loops)
+
+    @property
+    def doubts_its_state(self) -> bool:
+        """A function's variables and objects can change out of sight: in a later round of a loop,
+        in a callback or in another method. So only the release may turn its code off.
+        """
+        return self.outer is not None and not self.cls_body and not self.is_on_data
 
     @property
     def module(self) -> Frame:

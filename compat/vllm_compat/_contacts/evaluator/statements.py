@@ -178,9 +178,11 @@ def _if(frame: Frame, node: ast.If) -> None:
         true, undecided = pins.lifted(frame, false, true), undecided * bool(frame.handlers)
     # A site that the plugin's own constants switch off is still listed. Where the values come from
     # arguments or a table's rows, though, the other side would pair the wrong names.
-    is_on_data = frame.caller or frame.loops or frame.is_on_row
-    if not true & false & ELSEWHERE and not is_on_data and _reads_only_globals(frame, node.test):
-        true, false = true | ELSEWHERE, false | ELSEWHERE
+    if not true & false & ELSEWHERE and not frame.is_on_data:
+        if _reads_only_constants(frame, node.test):
+            true, false = true | ELSEWHERE, false | ELSEWHERE
+        elif frame.doubts_its_state:
+            true = false = EVERYWHERE
     before = frame.undecided
     frame.undecided |= undecided
     ends = _branches(frame, [(true, node.body), (false, node.orelse)])
@@ -210,8 +212,11 @@ def _is_main_block(node: ast.If) -> bool:
     return False
 
 
-def _reads_only_globals(frame: Frame, test: ast.expr) -> bool:
-    names = {node.id for node in ast.walk(test) if isinstance(node, ast.Name)}
+def _reads_only_constants(frame: Frame, test: ast.expr) -> bool:
+    nodes = list(ast.walk(test))
+    if frame.doubts_its_state and any(isinstance(node, ast.Subscript) for node in nodes):
+        return False
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
     while frame.outer and names.isdisjoint(frame.names):
         frame = frame.outer
     return frame.outer is None
@@ -248,7 +253,7 @@ def _loop(
     # Counting is followed only where it may be walking a dotted path.
     if all(map(is_dull, values)) and not (sure and frame.caller and len(values) <= _MAX_COUNT):
         values, sure = [UNKNOWN], False
-    loop = Loop()
+    loop = Loop(is_unrolled=values != [UNKNOWN])
     frame.loops.append(loop)
     for value in values:
         start = frame.state()
