@@ -20,6 +20,7 @@ from vllm_compat._contacts.evaluator.values import (
     join,
     only,
 )
+from vllm_compat._contacts.evaluator.worlds import EVERYWHERE
 from vllm_compat._contacts.files import Place, PluginFile
 
 if TYPE_CHECKING:
@@ -128,6 +129,11 @@ class Frame:
     def visit(self, node: ast.AST) -> None:
         if self.caller is None:
             self.program.trace.visits[node] |= self.marked
+
+    def connect(self, edges: dict[ast.AST, int], where: int = EVERYWHERE) -> None:
+        """Note that this unit leads to another, as far as it runs in these worlds."""
+        worlds = self.program.worlds.marked(self.worlds & where, self.undecided)
+        edges[self.unit] = edges.get(self.unit, 0) | worlds
 
     def note_value(self, node: ast.AST, value: Value) -> None:
         if self.caller is None:

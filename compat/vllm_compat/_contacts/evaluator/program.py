@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from vllm_compat._contacts.evaluator import calls, objects, suspects
+from vllm_compat._contacts.evaluator import calls, suspects
 from vllm_compat._contacts.evaluator.budget import (
     MAX_DEPTH,
     CallBudget,
@@ -21,7 +21,7 @@ from vllm_compat._contacts.evaluator.catching import Handler
 from vllm_compat._contacts.evaluator.expressions import evaluate
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.statements import execute
-from vllm_compat._contacts.evaluator.trace import OUTSIDE, Trace, TracedImport
+from vllm_compat._contacts.evaluator.trace import OUTSIDE, Trace
 from vllm_compat._contacts.evaluator.values import (
     UNDECIDED,
     UNKNOWN,
@@ -38,9 +38,8 @@ from vllm_compat._contacts.evaluator.values import (
     join,
     one,
 )
-from vllm_compat._contacts.evaluator.worlds import EVERYWHERE, Worlds, both, exact, in_vllm
+from vllm_compat._contacts.evaluator.worlds import EVERYWHERE, Worlds, both, in_vllm
 from vllm_compat._contacts.files import Gap, Plugin, PluginFile
-from vllm_compat._declare.target import Target
 from vllm_compat._declare.versions import VLLM
 
 #: Statements and table entries, for one module or function with the calls that it makes.
@@ -89,12 +88,12 @@ class Program:
         self.scripts: list[tuple[Frame, ast.If]] = []
         #: The last closure of each function.
         self.functions: dict[ast.AST, FunctionValue] = {}
-        self._files = {file.module: file for file in plugin.files if not in_vllm(file.module)}
+        #: By the name of their module.
+        self.files = {file.module: file for file in plugin.files if not in_vllm(file.module)}
         self._owned = {
-            name.rsplit(".", cut)[0] for name in self._files for cut in range(name.count(".") + 1)
+            name.rsplit(".", cut)[0] for name in self.files for cut in range(name.count(".") + 1)
         }
         self._scopes: dict[PluginFile, Frame] = {}
-        self._always_imported: dict[ast.AST, list[Target | PluginFile]] = defaultdict(list)
         self._waiting: deque[FunctionValue] = deque()
         self._defined: Counter[ast.AST] = Counter()
         self._selves: dict[ClassValue, Instance] = {}
@@ -149,7 +148,7 @@ class Program:
         return module in self._owned
 
     def scope_of(self, module: str) -> Frame | None:
-        file = self._files.get(module)
+        file = self.files.get(module)
         return self._scope(file) if file else None
 
     def names_of(self, module: Atom) -> dict[str, Value]:
@@ -166,7 +165,7 @@ class Program:
     def modules_for(self, name: str) -> list[ast.Module]:
         """The modules that run when this one is imported: itself, and the packages above it."""
         names = (name.rsplit(".", cut)[0] for cut in range(name.count(".") + 1))
-        return [self._files[each].tree for each in names if each in self._files]
+        return [self.files[each].tree for each in names if each in self.files]
 
     def _scope(self, file: PluginFile) -> Frame:
         if file not in self._scopes:
@@ -187,62 +186,6 @@ class Program:
         package = parts[: max(len(parts) - level + file.is_package, 0)] if level else []
         return ".".join([*package, name] if name else package)
 
-    def note_import(self, frame: Frame, module: str, name: str | None = None) -> None:
-        target = Target(module, (name,) if name else ())
-        root, dotted = target.root, target.dotted
-        if root == "vllm":
-            worlds, trace = frame.marked, self.trace
-            entry = TracedImport(frame.place, target, frame.unit)
-            # A name that is gone from a module raises a plain ImportError.
-            is_caught = objects.require(frame, module, "ModuleNotFoundError")
-            is_caught &= not name or objects.require(frame, dotted, "ImportError")
-            if is_caught or frame.marked != worlds:
-                trace.caught_imports[entry] |= worlds
-            if not is_caught:
-                trace.imports[entry] |= frame.marked
-                if frame.worlds == self.worlds.all:
-                    self._always_imported[frame.unit].append(target)
-            return
-        self.possible_raises += root not in sys.stdlib_module_names and root != "packaging"
-        self.trace.needs[frame.own_unit].update(self.modules_for(dotted))
-        while dotted:
-            file = self._files.get(dotted)
-            # A module's import of its own package says nothing about when the package is loaded.
-            if file and not f"{frame.file.module}.".startswith(f"{dotted}."):
-                self._note_own_import(frame, file)
-                # A top-level package is vLLM's to load, whatever guards a script's import of it.
-                if "." in dotted or not file.is_package:
-                    _connect(self.trace.users[file.tree], frame)
-            dotted = dotted.rpartition(".")[0]
-
-    def _note_own_import(self, frame: Frame, file: PluginFile) -> None:
-        """Such an import fails with any of the module's own. That is news only in two places."""
-        if frame.handlers and frame.handlers[-1].imports_another:
-            for target in self._imported_with(file):
-                objects.require(frame, target.dotted, "ImportError")
-        elif not frame.handlers and frame.worlds == self.worlds.all:
-            self._always_imported[frame.unit].append(file)
-        elif not frame.handlers and not frame.worlds & exact(0):
-            for target in self._imported_with(file):
-                absent = self.worlds.presence(target.dotted).absent
-                if absent & exact(0) and absent & frame.worlds:  # The base got by without it.
-                    self.trace.imports[TracedImport(frame.place, target, frame.unit)] |= (
-                        frame.marked
-                    )
-                    return
-
-    def _imported_with(self, file: PluginFile) -> Iterator[Target]:
-        """What is always imported from vLLM when this module is."""
-        files, seen = [file], {file}
-        for each in files:
-            self._scope(each)
-            for imported in self._always_imported[each.tree]:
-                if isinstance(imported, Target):
-                    yield imported
-                elif imported not in seen:
-                    seen.add(imported)
-                    files.append(imported)
-
     # Functions
 
     def define(self, frame: Frame, node: FunctionNode) -> FunctionValue:
@@ -250,7 +193,7 @@ class Program:
             evaluate(frame, part)
         function = FunctionValue(node, frame)
         self.functions[node] = function
-        _connect(self.trace.makers[node], frame)
+        frame.connect(self.trace.makers[node])
         self.need(frame, node)
         self.trace.needs[node].add(frame.file.tree)
         # Each closure of a helper may hold another target.
@@ -279,7 +222,7 @@ class Program:
         is_method = function.scope.cls_body and [arg.arg for arg in node.args.args[:1]] == ["self"]
         # vLLM calls a subclass's public methods itself, whatever guards the plugin's own calls.
         if node is not frame.unit and (not is_method or (name[:1] == "_" and name[-2:] != "__")):
-            _connect(self.trace.users[node], frame, where)
+            frame.connect(self.trace.users[node], where)
 
     def default_of(self, function: FunctionValue, node: ast.expr) -> Value:
         """What it reads was noted where the function is defined."""
@@ -412,11 +355,6 @@ def _evaluated_by_def(file: PluginFile, node: FunctionNode) -> list[ast.expr]:
     if file.evaluates_annotations:
         parts += [*(arg.annotation for arg in _parameters(node)), getattr(node, "returns", None)]
     return [part for part in parts if part and not isinstance(part, ast.Constant | ast.Name)]
-
-
-def _connect(edges: dict[ast.AST, int], frame: Frame, where: int = EVERYWHERE) -> None:
-    worlds = frame.program.worlds.marked(frame.worlds & where, frame.undecided)
-    edges[frame.unit] = edges.get(frame.unit, 0) | worlds
 
 
 def _held(cls: ClassValue) -> list[Value]:

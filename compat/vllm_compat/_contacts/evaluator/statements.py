@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vllm_compat._contacts.evaluator import calls, objects, patterns, pins, writes
+from vllm_compat._contacts.evaluator import calls, imports, objects, patterns, pins, writes
 from vllm_compat._contacts.evaluator.catching import Handler, caught_names, recovering
 from vllm_compat._contacts.evaluator.expressions import (
     assign,
@@ -20,7 +20,6 @@ from vllm_compat._contacts.evaluator.expressions import (
     within,
 )
 from vllm_compat._contacts.evaluator.frame import Branch, Frame, Loop
-from vllm_compat._contacts.evaluator.trace import TracedImport
 from vllm_compat._contacts.evaluator.values import (
     OPAQUE,
     UNKNOWN,
@@ -28,7 +27,6 @@ from vllm_compat._contacts.evaluator.values import (
     Const,
     FunctionValue,
     Instance,
-    ModuleValue,
     Ref,
     Table,
     Value,
@@ -42,9 +40,8 @@ from vllm_compat._contacts.evaluator.values import (
     sequence,
     undecided_in,
 )
-from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, EVERYWHERE, in_vllm
+from vllm_compat._contacts.evaluator.worlds import ELSEWHERE, EVERYWHERE
 from vllm_compat._contacts.files import Place
-from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, last_name
 from vllm_compat._upstream.signatures import CallShape
 
@@ -128,7 +125,7 @@ def _statement(frame: Frame, node: ast.stmt) -> None:
         case ast.AugAssign():
             _augment(frame, node)
         case ast.Import() | ast.ImportFrom():
-            _import(frame, node)
+            imports.execute(frame, node)
         case ast.Raise(error, cause):
             evaluate(frame, error)
             evaluate(frame, cause)
@@ -163,7 +160,7 @@ def _if(frame: Frame, node: ast.If) -> None:
     if last_name(node.test) == "TYPE_CHECKING":
         # An envs module declares defaults there, and reads the real values.
         _branches(frame, [(EVERYWHERE, node.orelse)])
-        _note_typing_imports(frame, node)
+        imports.note_for_checkers(frame, node)
         return
     if frame.outer is None and frame.program.is_importing and _is_main_block(node):
         frame.program.scripts.append((replace(frame), node))
@@ -188,19 +185,6 @@ def _if(frame: Frame, node: ast.If) -> None:
     ends = _branches(frame, [(true, node.body), (false, node.orelse)])
     # What follows hangs on the test only if one side has left.
     frame.undecided &= before | ~(undecided & ends[0].worlds & ends[1].worlds)
-
-
-def _note_typing_imports(frame: Frame, block: ast.If) -> None:
-    for node in (inner for statement in block.body for inner in ast.walk(statement)):
-        if isinstance(node, ast.ImportFrom) and not node.level and in_vllm(node.module or ""):
-            for alias in node.names:
-                place, target = (
-                    Place(frame.file.path, alias.lineno),
-                    Target(node.module or "", (alias.name,)),
-                )
-                frame.program.trace.typing_imports[TracedImport(place, target, frame.unit)] |= (
-                    frame.marked
-                )
 
 
 def _is_main_block(node: ast.If) -> bool:
@@ -324,30 +308,6 @@ def _with(frame: Frame, node: ast.With | ast.AsyncWith) -> None:
         frame.merge([frame.state(), failed])
     else:
         execute(frame, node.body)
-
-
-def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
-    program = frame.program
-    if isinstance(node, ast.Import):
-        for alias in node.names:
-            program.note_import(frame, alias.name)
-            name = alias.name if alias.asname else alias.name.partition(".")[0]
-            module = one(ModuleValue(name)) if program.owns(name) else objects.outside(frame, name)
-            frame.bind(alias.asname or name, module)
-        return
-    origin = program.absolute(frame.file, node.module, node.level)
-    for alias in node.names:
-        frame.line = alias.lineno
-        if alias.name == "*":
-            program.note_import(frame, origin)
-            frame.module.stars.append(origin)
-            continue
-        program.note_import(frame, origin, alias.name)
-        if node.level or program.owns(origin):
-            value = one(ModuleValue(origin, alias.name))
-        else:
-            value = objects.outside(frame, f"{origin}.{alias.name}")
-        frame.bind(alias.asname or alias.name, value)
 
 
 def _decorate(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from vllm_compat._contacts.contact import Idiom
 from vllm_compat._contacts.evaluator.values import Ref, Value
 from vllm_compat._contacts.evaluator.worlds import EVERYWHERE
-from vllm_compat._contacts.files import Place
+from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._declare.conditions import Condition
 from vllm_compat._declare.kernels import KernelWatch
 from vllm_compat._declare.sources import SourceChange
@@ -119,6 +119,10 @@ class Trace:
     caught_imports: dict[TracedImport, int] = field(default_factory=lambda: defaultdict(int))
     #: Those under ``TYPE_CHECKING``, which never run.
     typing_imports: dict[TracedImport, int] = field(default_factory=lambda: defaultdict(int))
+    #: For a unit, what it imports under no guard: from vLLM, and of the plugin's modules.
+    always_imported: dict[ast.AST, list[Target | PluginFile]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
     anchors: dict[TracedAnchor, int] = field(default_factory=lambda: defaultdict(int))
     #: For a test and its unit, the worlds in which it is sure to end in an error.
     pins: dict[tuple[Place, ast.AST], int] = field(default_factory=lambda: defaultdict(int))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from vllm_compat._contacts.contact import Idiom
-from vllm_compat._contacts.evaluator import objects, writes
+from vllm_compat._contacts.evaluator import imports, objects, writes
 from vllm_compat._contacts.evaluator.frame import Frame
 from vllm_compat._contacts.evaluator.library.model import LibraryCall, Model, models
 from vllm_compat._contacts.evaluator.trace import TracedChange, TracedCondition
@@ -238,5 +238,5 @@ def _functions_of(atom: Atom) -> list[ast.AST]:
 def imported(frame: Frame, target: Target) -> Value:
     """The value of ``module:name``, which the runtime imports when the patch applies."""
     if not in_vllm(target.module):
-        frame.program.note_import(frame, target.module)
+        imports.note(frame, target.module)
     return objects.below(frame, objects.module_named(frame, Const(target.module)), target.path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial, reduce
 
-from vllm_compat._contacts.evaluator import objects
+from vllm_compat._contacts.evaluator import imports, objects
 from vllm_compat._contacts.evaluator.library.methods import pairs_of, read
 from vllm_compat._contacts.evaluator.library.model import (
     LibraryCall,
@@ -216,7 +216,7 @@ def _import_module(c: LibraryCall) -> Value:
                 level = len(name) - len(name.lstrip("."))
                 name = f"{package.rsplit('.', level - 1)[0]}.{name[level:]}".rstrip(".")
                 atom = Const(name)
-            c.frame.program.note_import(c.frame, name)
+            imports.note(c.frame, name)
         return objects.module_named(c.frame, atom)
 
     return c.frame.each(c.arg(0, "name"), step)
