@@ -39,6 +39,7 @@ CASES = [
         base(options="frozen=True"),
         mine(),
         "signature",
+        detail="Base is now frozen",
         next_step="Pass frozen=True",
     ),
     subclass(

@@ -15,6 +15,7 @@ CASES = [
         after={"m": "", "n": WORKER},
         contact="import",
         moved_to="vllm.n:Worker",
+        next_step="Name vllm.n:Worker",
         fixable=True,
     ),
     naming("def get_punica_wrapper(): return 'mine.Wrapper' if args else NAME"),

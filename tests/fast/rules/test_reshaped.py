@@ -38,6 +38,12 @@ CASES = [
     override(METHOD, ASYNC, METHOD, "signature"),
     override(ASYNC, METHOD, ASYNC, "signature"),
     override(METHOD, ASYNC, ASYNC),
+    subclass(
+        "upstream now assigns it, and it may be a function",
+        base(METHOD),
+        "class Base:\n    size = make()\n    def run(self): self.size()",
+        mine(METHOD),
+    ),
     override(METHOD, "@staticmethod\n    def", PROPERTY),
     subclass("nothing calls it", base(METHOD, "pass"), base(PROPERTY, "pass"), mine(METHOD)),
     patch("a patch", base(METHOD), base(PROPERTY), "def new(self): ...", "signature", "Base.size"),
