@@ -6,6 +6,13 @@ NEW = "def new(*args, **kwargs):\n    "
 
 CASES = [
     Upgrade(
+        "it shares its line with another statement",
+        "g = 1",
+        "",
+        "def new(*args, **kwargs):\n    global g; from vllm.m import g  # here",
+        "missing",
+    ),
+    Upgrade(
         "a module that never imported is now loaded",
         "",
         "x = 1",

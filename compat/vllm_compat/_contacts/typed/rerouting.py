@@ -5,6 +5,7 @@ The checker would take such a name for unknown, and say nothing of its uses.
 
 from __future__ import annotations
 
+import ast
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -50,8 +51,8 @@ def _bindings(survey: Survey) -> Iterator[tuple[str, dict[TracedImport, int]]]:
         file = survey.files[entry.place.file]
         scope = survey.unit_at(entry.place) or file.tree
         for statement in file.statements_at(entry.place.line)[-1:]:
-            for alias in getattr(statement, "names", ()) if entry.target.path else ():
-                if alias.name == entry.target.name:
+            for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
+                if (alias.name,) == entry.target.path:
                     found[scope, alias.asname or alias.name][entry._replace(unit=scope)] |= worlds
     return ((name, imports) for (_, name), imports in found.items())
 
