@@ -14,7 +14,7 @@ from unittest import mock
 class Failure(NamedTuple):
     file: str
     lines: range
-    #: The package's own lines in the traceback.
+    #: The traceback's files and lines. The package's own files have relative names.
     stack: tuple
     error: str
 

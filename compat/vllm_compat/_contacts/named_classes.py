@@ -6,11 +6,12 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from vllm_compat._contacts.contact import Contact, ContactKind
 from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.survey import Survey
-from vllm_compat._contacts.typed.spans import Point, end_of, nodes_around, start_of
+from vllm_compat._contacts.typed.spans import end_of, matches_in, nodes_around, start_of
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, last_name
 from vllm_compat._upstream.release import Release
@@ -30,19 +31,25 @@ class NamedClass(Contact):
 
 
 def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact]:
+    for file, line, text, target in _loaded(survey):
+        reach = survey.reach_of(file, text, release)
+        if reach.may_run and not survey.supplies(release, target.dotted):
+            place = Place(file.path, line)
+            yield NamedClass(place=place, name=target.dotted, target=target, reach=reach)
+
+
+@lru_cache(maxsize=1)
+def _loaded(survey: Survey) -> list[tuple[PluginFile, int, ast.Constant, Target]]:
+    """These are the same for every release."""
+    found = []
     for file in survey.plugin.files:
-        is_worth_it = '"vllm.' in file.text or "'vllm." in file.text
-        for number, line in enumerate(file.lines if is_worth_it else (), 1):
-            for match in _QUOTED.finditer(line.encode(errors="replace")) if "vllm." in line else ():
-                path = nodes_around(file.tree, *(Point(number, at) for at in match.span()))
-                text = path[-1] if path else None
-                if not isinstance(text, ast.Constant) or not is_loaded(survey, file, text):
-                    continue
-                target = Target(match[1].decode(), (match[2].decode(),))
-                reach = survey.reach_of(file, text, release)
-                if reach.may_run and not survey.supplies(release, target.dotted):
-                    place = Place(file.path, number)
-                    yield NamedClass(place=place, name=target.dotted, target=target, reach=reach)
+        if '"vllm.' not in file.text and "'vllm." not in file.text:
+            continue
+        for line, match, path in matches_in(file, "vllm.", _QUOTED):
+            text = path[-1] if path else None
+            if isinstance(text, ast.Constant) and is_loaded(survey, file, text):
+                found.append((file, line, text, Target(match[1].decode(), (match[2].decode(),))))
+    return found
 
 
 def is_loaded(survey: Survey, file: PluginFile, text: ast.Constant) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from vllm_compat._declare.target import Target
 from vllm_compat._rules._case import Case
-from vllm_compat._rules._finding import Change
+from vllm_compat._rules._finding import Change, Finding, Verdict
 from vllm_compat._upstream.moves import moved_to
 from vllm_compat._upstream.symbols import symbol
 
@@ -37,3 +37,12 @@ def absence(case: Case[Any], target: Target) -> Absence:
         what = f"moved to {moved}" if verb == "moved" else f"was renamed to {moved}"
         change = case.change(target, what, now=moved)
     return Absence(detail, str(moved), change)
+
+
+def failed_use(case: Case[Any], effect: str, *, verb: str, otherwise: str, **more: Any) -> Finding:
+    """The contact's target is gone. The step is to `verb` its new name, if one is known."""
+    why, moved, change = absence(case, case.target)
+    step = f"{verb} {moved}." if moved else otherwise
+    return case.finding(
+        Verdict.MISSING, f"{effect}: {why}", step, moved_to=moved, change=change, **more
+    )

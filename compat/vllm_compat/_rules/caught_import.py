@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from vllm_compat._contacts.fallbacks import CaughtImport
-from vllm_compat._rules._absence import absence
+from vllm_compat._rules._absence import failed_use
 from vllm_compat._rules._case import Case, rule
-from vllm_compat._rules._finding import Finding, FindingKind, Verdict
+from vllm_compat._rules._finding import Finding, FindingKind
 from vllm_compat._upstream.moves import certain_move
 
 
@@ -19,11 +19,7 @@ def judge(case: Case[CaughtImport]) -> Iterator[Finding]:
         effect, kind = "the error is swallowed, and the code goes on without it", FindingKind.NO_OP
     else:
         return
-    why, moved, change = absence(case, case.target)
-    step = f"Import {moved}." if moved else "Find its successor."
-    yield case.finding(
-        Verdict.MISSING, f"{effect}: {why}", step, kind=kind, moved_to=moved, change=change
-    )
+    yield failed_use(case, effect, verb="Import", otherwise="Find its successor.", kind=kind)
 
 
 def _is_still_to_be_had(case: Case[CaughtImport]) -> bool:

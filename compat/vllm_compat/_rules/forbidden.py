@@ -18,18 +18,20 @@ _HOOK = "__init_subclass__"
 @rule(OverrideContact)
 def judge(case: Case[OverrideContact]) -> Iterator[Finding]:
     name = case.contact.node.name
-    for descent in case.contact.descents[:1]:
-        hooks = [[layer.target(_HOOK) for layer in s.upstream_defining(_HOOK)] for s in descent]
-        if any(name in _refused(case.base, hook) for hook in hooks[0]):
-            return
-        for hook in hooks[1]:
-            if name in _refused(case.release, hook):
-                yield case.finding(
-                    Verdict.REFUSED,
-                    f"this file no longer imports: {hook.owner.name} refuses this override",
-                    "Do as upstream's error says.",
-                    change=case.change(case.target, "may no longer be overridden", now=hook),
-                )
+    if not case.contact.descents:
+        return
+    descent = case.contact.descents[0]
+    hooks = [[layer.target(_HOOK) for layer in s.upstream_defining(_HOOK)] for s in descent]
+    if any(name in _refused(case.base, hook) for hook in hooks[0]):
+        return
+    for hook in hooks[1]:
+        if name in _refused(case.release, hook):
+            yield case.finding(
+                Verdict.REFUSED,
+                f"this file no longer imports: {hook.owner.name} refuses this override",
+                "Do as upstream's error says.",
+                change=case.change(case.target, "may no longer be overridden", now=hook),
+            )
 
 
 @fact

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from vllm_compat._contacts.named_classes import NamedClass
-from vllm_compat._rules._absence import absence
+from vllm_compat._rules._absence import failed_use
 from vllm_compat._rules._case import Case, rule
-from vllm_compat._rules._finding import Finding, Verdict
+from vllm_compat._rules._finding import Finding
 from vllm_compat._upstream.symbols import symbol
 
 
@@ -15,12 +15,6 @@ from vllm_compat._upstream.symbols import symbol
 def judge(case: Case[NamedClass]) -> Iterator[Finding]:
     if symbol(case.release, case.target).exists is not False:
         return
-    why, moved, change = absence(case, case.target)
-    yield case.finding(
-        Verdict.MISSING,
-        f"loading the class of this name fails: {why}",
-        f"Name {moved}." if moved else "Name its successor, or a class of your own.",
-        moved_to=moved,
-        change=change,
-        cause="missing",
-    )
+    effect = "loading the class of this name fails"
+    step = "Name its successor, or a class of your own."
+    yield failed_use(case, effect, verb="Name", otherwise=step, cause="missing")

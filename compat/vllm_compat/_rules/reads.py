@@ -8,37 +8,23 @@ from collections.abc import Iterator
 from vllm_compat._contacts.contact import ReadContact
 from vllm_compat._contacts.files import Place
 from vllm_compat._declare.target import Target
-from vllm_compat._rules._absence import absence
+from vllm_compat._rules._absence import failed_use
 from vllm_compat._rules._case import Case, rule
-from vllm_compat._rules._finding import Finding, Verdict
+from vllm_compat._rules._finding import Finding
 from vllm_compat._upstream.release import Release, fact
-from vllm_compat._upstream.symbols import symbol
+from vllm_compat._upstream.symbols import is_lost
 
 
 @rule(ReadContact)
 def judge(case: Case[ReadContact]) -> Iterator[Finding]:
     target = case.target
-    if (
-        not symbol(case.release, target).is_gone
-        or not symbol(case.release, target.owner).is_defined
-    ):
-        return
-    if _is_imported(case.release, target):
+    if not is_lost(case.release, target) or _is_imported(case.release, target):
         return
     place = _line_of_read(case)
-    why, moved, change = absence(case, target)
-    step = f"Use {moved}." if moved else "Find its successor, or guard the use."
     is_starred = f"from {target.module} import *" in case.scene.survey.files[place.file].text
-    detail = f"reading it raises {'NameError' if is_starred else 'AttributeError'}: {why}"
-    yield case.finding(
-        Verdict.MISSING,
-        detail,
-        step,
-        place=place,
-        moved_to=moved,
-        change=change,
-        cause="missing",
-    )
+    effect = f"reading it raises {'NameError' if is_starred else 'AttributeError'}"
+    step = "Find its successor, or guard the use."
+    yield failed_use(case, effect, verb="Use", otherwise=step, place=place, cause="missing")
 
 
 def _line_of_read(case: Case[ReadContact]) -> Place:

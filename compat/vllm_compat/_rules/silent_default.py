@@ -10,9 +10,9 @@ from vllm_compat._contacts.files import Place
 from vllm_compat._contacts.scene import Scene
 from vllm_compat._contacts.typed.collect import TypedAttribute
 from vllm_compat._contacts.typed.differences import How
-from vllm_compat._contacts.typed.spans import nodes_around
+from vllm_compat._contacts.typed.spans import function_around, nodes_around
 from vllm_compat._declare.target import Target
-from vllm_compat._resolve.scopes import DefNode, last_name
+from vllm_compat._resolve.scopes import last_name
 from vllm_compat._rules._absence import absence
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
@@ -73,7 +73,7 @@ def _tries_another_way(case: Case[TypedAttribute], new: Target) -> bool:
     """Whether the function knows of the new class, or takes the name from a second object."""
     file, found = case.scene.survey.files[case.contact.place.file], case.contact.difference
     path = nodes_around(file.tree, found.start, found.end)
-    scope = next((node for node in reversed(path) if isinstance(node, DefNode)), file.tree)
+    scope = function_around(path) or file.tree
     holders, text = set(), ast.unparse(scope)
     for node in ast.walk(scope):
         match node:

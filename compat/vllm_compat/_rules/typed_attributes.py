@@ -11,7 +11,7 @@ from vllm_compat._rules._absence import absence
 from vllm_compat._rules._case import Case, rule
 from vllm_compat._rules._finding import Finding, FindingKind, Verdict
 from vllm_compat._upstream.release import Release, fact
-from vllm_compat._upstream.symbols import symbol
+from vllm_compat._upstream.symbols import is_lost
 
 
 @rule(TypedAttribute)
@@ -54,7 +54,7 @@ def _is_set_from_outside(release: Release, name: str) -> bool:
 def _gone(case: Case[TypedAttribute]) -> Finding:
     target, moved = case.target, None
     change = None
-    if symbol(case.release, target).is_gone and symbol(case.release, target.owner).is_defined:
+    if is_lost(case.release, target):
         _, moved, change = absence(case, target)
     effect, kind = "using it raises AttributeError", FindingKind.CRASH
     if case.contact.difference.how is How.UNREAD:

@@ -82,6 +82,11 @@ def symbol(release: Release, target: Target) -> Symbol:
     )
 
 
+def is_lost(release: Release, target: Target) -> bool:
+    """Whether it is gone from a module or a class that is still there."""
+    return symbol(release, target.owner).is_defined and symbol(release, target).is_gone
+
+
 def _origin(definition: Definition) -> Origin:
     target, module, node = definition
     if module is None:

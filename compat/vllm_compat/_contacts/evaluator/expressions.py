@@ -449,8 +449,7 @@ def note_call(frame: Frame, named: ast.expr, callee: Value, shape: CallShape) ->
         is_sole = not any(other != atom and there & known for other, there in callee)
         if is_sole and not frame.catches("TypeError") and not _may_be_unbound(frame, named, atom):
             use = TracedUse(frame.place, atom.dotted, frame.unit, shape)
-            worlds = frame.program.worlds.marked(frame.worlds & where, frame.undecided)
-            frame.program.trace.uses[use] |= worlds
+            frame.program.trace.uses[use] |= frame.marked_in(where)
 
 
 def assign(frame: Frame, target: ast.expr, value: Value) -> None:

@@ -81,6 +81,10 @@ class Frame:
         """The worlds, as the trace records them."""
         return self.program.worlds.marked(self.worlds, self.undecided)
 
+    def marked_in(self, where: int) -> int:
+        """The same, as far as this frame runs in these worlds."""
+        return self.program.worlds.marked(self.worlds & where, self.undecided)
+
     @property
     def own_unit(self) -> ast.AST:
         """The function or module whose code this is, whoever has called it."""
@@ -132,8 +136,7 @@ class Frame:
 
     def connect(self, edges: dict[ast.AST, int], where: int = EVERYWHERE) -> None:
         """Note that this unit leads to another, as far as it runs in these worlds."""
-        worlds = self.program.worlds.marked(self.worlds & where, self.undecided)
-        edges[self.unit] = edges.get(self.unit, 0) | worlds
+        edges[self.unit] = edges.get(self.unit, 0) | self.marked_in(where)
 
     def note_value(self, node: ast.AST, value: Value) -> None:
         if self.caller is None:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from inspect import Parameter, Signature
 from typing import NamedTuple
 
-from vllm_compat._resolve.scopes import DefNode, dotted, last_name, strings
+from vllm_compat._contacts.typed.spans import function_around
+from vllm_compat._resolve.scopes import dotted, last_name, strings
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
@@ -64,9 +65,9 @@ def _keys_of(unpacked: ast.expr, path: Sequence[ast.AST]) -> tuple[list[str], bo
     if not isinstance(unpacked, ast.Name):
         keys = _written_keys(_returned(unpacked, path))
         return keys or [], keys is not None
-    functions = [node for node in path if isinstance(node, DefNode)]
+    function = function_around(path)
     values, other_uses = [], -1
-    for node in ast.walk(functions[-1]) if functions else ():
+    for node in ast.walk(function) if function else ():
         if isinstance(node, ast.Assign | ast.AnnAssign):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             values += [node.value for target in targets if _is_name(target, unpacked.id)]

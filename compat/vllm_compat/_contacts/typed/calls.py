@@ -14,7 +14,7 @@ from vllm_compat._contacts.typed.drafts import Draft
 from vllm_compat._contacts.typed.forwarders import function_of, handed_on, onward_call
 from vllm_compat._contacts.typed.model import Type, cannot_take
 from vllm_compat._contacts.typed.sides import Pair, Side
-from vllm_compat._contacts.typed.spans import end_of, start_of
+from vllm_compat._contacts.typed.spans import class_around, end_of, start_of
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import dotted, last_name
 from vllm_compat._upstream.signatures import difference
@@ -247,8 +247,8 @@ def _own_bases(draft: Draft, call: ast.Call) -> list[ast.expr]:
     func = call.func
     if not (isinstance(func, ast.Attribute) and func.attr == "__init__" and is_super(func.value)):
         return []
-    around = draft.nodes_around(start_of(call), end_of(call))
-    return next((node.bases for node in reversed(around) if isinstance(node, ast.ClassDef)), [])
+    cls = class_around(draft.nodes_around(start_of(call), end_of(call)))
+    return cls.bases if cls else []
 
 
 def _vllm_class(side: Side, draft: Draft, named: ast.expr, *, of_type: bool) -> Target | None:

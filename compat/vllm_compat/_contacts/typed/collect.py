@@ -22,12 +22,12 @@ from vllm_compat._contacts.typed.hints import Advice, hints_for, known_classes
 from vllm_compat._contacts.typed.outline import bound_by, names_read, statements
 from vllm_compat._contacts.typed.rerouting import reroutes
 from vllm_compat._contacts.typed.shims import OwnClasses
-from vllm_compat._contacts.typed.spans import nodes_around
+from vllm_compat._contacts.typed.spans import class_around, function_around, nodes_around
 from vllm_compat._contacts.typed.upgrade import compare_plugin
 from vllm_compat._declare.target import Target
 from vllm_compat._resolve.scopes import DefNode, dotted, last_name
 from vllm_compat._upstream.release import Release
-from vllm_compat._upstream.symbols import symbol
+from vllm_compat._upstream.symbols import is_lost
 
 _OF_CALLS = (How.UNBOUND, How.SHIFTED, How.REFUSED, How.RETURNS)
 _MAX_TRIED_STATEMENTS = 12
@@ -59,11 +59,11 @@ class Use(NamedTuple):
 
     @property
     def function(self) -> DefNode | None:
-        return next((node for node in reversed(self.path) if isinstance(node, DefNode)), None)
+        return function_around(self.path)
 
     @property
     def cls(self) -> ast.ClassDef | None:
-        return next((node for node in reversed(self.path) if isinstance(node, ast.ClassDef)), None)
+        return class_around(self.path)
 
     @property
     def named(self) -> ast.AST:
@@ -98,8 +98,8 @@ class Use(NamedTuple):
     @property
     def is_of_mixin(self) -> bool:
         """A mixin's ``self`` is given vLLM's class, and so loses what the mixin defines."""
-        is_lost = self.difference.how is How.GONE and dotted(self.named)[:-1] == ["self"]
-        members = self.cls.body if is_lost and self.cls else ()
+        is_gone = self.difference.how is How.GONE and dotted(self.named)[:-1] == ["self"]
+        members = self.cls.body if is_gone and self.cls else ()
         return any(self.difference.symbol.name in bound_by(member) for member in members)
 
     @property
@@ -169,15 +169,11 @@ def _uses(survey: Survey, release: Release, base: Release) -> list[Use]:
             use = Use(file, each, nodes_around(file.tree, each.start, each.end))
             is_a_patch = each.how is How.UNREAD and Place(path, each.start.line) in patches
             is_own = is_a_patch or use.is_of_mixin
-            if each.is_narrowed and not _is_lost(release, each.symbol):
+            if each.is_narrowed and not is_lost(release, each.symbol):
                 continue
             if not is_own and not classes.supply(use.attribute, each.receiver, use.holder):
                 uses.append(use)
     return _without_own_attributes(uses, survey.plugin.files)
-
-
-def _is_lost(release: Release, attribute: Target) -> bool:
-    return symbol(release, attribute.owner).is_defined and symbol(release, attribute).is_gone
 
 
 def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> list[Use]:
@@ -185,8 +181,9 @@ def _without_own_attributes(uses: list[Use], files: Sequence[PluginFile]) -> lis
     firsts: dict[tuple[Target, DefNode | None], Use] = {}
     for use in uses:
         firsts.setdefault((use.difference.symbol, use.function), use)
-    adopted = {use.difference.symbol for use in firsts.values() if use.sets_on_self}
-    adopted |= {use.difference.symbol for use in firsts.values() if use.hands_over}
+    adopted = {
+        use.difference.symbol for use in firsts.values() if use.sets_on_self or use.hands_over
+    }
     read = cache(lambda: set[str]().union(*map(names_read, files)))
     kept = []
     for use in uses:

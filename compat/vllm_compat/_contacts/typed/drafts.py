@@ -15,7 +15,7 @@ from vllm_compat._contacts.typed.checker import without_directives
 from vllm_compat._contacts.typed.hints import Advice, Hint
 from vllm_compat._contacts.typed.outline import FileOutline, first_line, names_read, statements
 from vllm_compat._contacts.typed.rerouting import Reroute
-from vllm_compat._contacts.typed.spans import Point, end_of, nodes_around, start_of
+from vllm_compat._contacts.typed.spans import Point, end_of, function_around, nodes_around, start_of
 from vllm_compat._resolve.scopes import DefNode, dotted, last_name, strings
 
 #: The module through which a name that has moved is imported.
@@ -161,7 +161,7 @@ class Draft:
         if not dotted(value) or all(n.id in vars(builtins) or self.is_unrelated(n) for n in names):
             return
         around = self.nodes_around(start_of(test), end_of(test))
-        for scope in [node for node in around if isinstance(node, DefNode)][-1:]:
+        if scope := function_around(around):
             self.narrowed.update(_attributes_in(scope).get(tuple(dotted(value)), ()))
 
     def _probe(self, call: ast.Call) -> None:

@@ -11,8 +11,8 @@ from vllm_compat._contacts.typed.differences import Difference, How
 from vllm_compat._contacts.typed.model import is_another_thing
 from vllm_compat._contacts.typed.outline import statements
 from vllm_compat._contacts.typed.sides import Pair
-from vllm_compat._contacts.typed.spans import end_of
-from vllm_compat._resolve.scopes import DefNode, dotted, last_name
+from vllm_compat._contacts.typed.spans import class_around, end_of, function_around
+from vllm_compat._resolve.scopes import dotted, last_name
 
 _REFLECTION = {"signature", "getfullargspec", "fields", "co_varnames", "__dataclass_fields__"}
 _LEAVES = (ast.Return, ast.Raise, ast.Continue, ast.Break)
@@ -25,15 +25,13 @@ def is_question(call: ast.Call) -> bool:
 def is_guarded(pair: Pair, difference: Difference) -> bool:
     """Whether it stands behind a test that can tell the two releases apart."""
     path = pair.draft.nodes_around(difference.start, difference.end)
-    scopes = [node for node in path if isinstance(node, DefNode)]
-    classes = [node for node in path if isinstance(node, ast.ClassDef)]
+    scope, cls = function_around(path) or pair.draft.file.tree, class_around(path)
     callee = path[-1].func if isinstance(path[-1], ast.Call) else None
     for call in tried_first(pair.draft.file, difference.start.line, last_name(callee)):
         if binds(pair.target, pair.draft, call):
             return True
     for test in _tests_before(path, difference):
-        scope = scopes[-1] if scopes else pair.draft.file.tree
-        for node in _with_their_values(test, scope, classes[-1] if classes else None):
+        for node in _with_their_values(test, scope, cls):
             if callee and _looks_at(node, callee):
                 return True
             if isinstance(node, ast.Name | ast.Attribute) and last_name(node) in _REFLECTION:

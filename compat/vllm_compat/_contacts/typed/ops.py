@@ -11,7 +11,7 @@ from functools import lru_cache
 from vllm_compat._contacts.contact import CallContact, Contact, ContactKind
 from vllm_compat._contacts.files import Place, PluginFile
 from vllm_compat._contacts.survey import Survey
-from vllm_compat._contacts.typed.spans import Point, nodes_around
+from vllm_compat._contacts.typed.spans import matches_in
 from vllm_compat._declare.target import Target
 from vllm_compat._upstream.release import Release, fact
 from vllm_compat._upstream.signatures import CallShape
@@ -50,10 +50,12 @@ def collect(survey: Survey, release: Release, base: Release) -> Iterator[Contact
 def _uses(survey: Survey) -> list[tuple[PluginFile, str, ast.expr, ast.Call | None]]:
     """An op whose name the plugin has in quotes is its own, or is one that it asks for first."""
     users = [file for file in survey.plugin.files if _PREFIX in file.text]
+    if not users:
+        return []
     quoted = set()
-    for text in (file.text for file in survey.plugin.files) if users else ():
-        if "_op" in text or "torch.ops" in text or "torch.library" in text:
-            quoted.update(_ANY_QUOTED.findall(text))
+    for file in survey.plugin.files:
+        if "_op" in file.text or "torch.ops" in file.text or "torch.library" in file.text:
+            quoted.update(_ANY_QUOTED.findall(file.text))
     uses = []
     for file in users:
         for name, node, call in _uses_in(file):
@@ -63,13 +65,11 @@ def _uses(survey: Survey) -> list[tuple[PluginFile, str, ast.expr, ast.Call | No
 
 
 def _uses_in(file: PluginFile) -> Iterator[tuple[str, ast.expr, ast.Call | None]]:
-    for number, line in enumerate(file.lines, 1):
-        for match in _USE.finditer(line.encode(errors="replace")) if _PREFIX in line else ():
-            path = nodes_around(file.tree, Point(number, match.start()), Point(number, match.end()))
-            if len(path) > 1 and isinstance(path[-1], ast.Attribute):
-                outer, node = path[-2], path[-1]
-                is_called = isinstance(outer, ast.Call) and outer.func is node
-                yield node.attr, node, outer if is_called and isinstance(outer, ast.Call) else None
+    for _, _, path in matches_in(file, _PREFIX, _USE):
+        if len(path) > 1 and isinstance(path[-1], ast.Attribute):
+            outer, node = path[-2], path[-1]
+            call = outer if isinstance(outer, ast.Call) and outer.func is node else None
+            yield node.attr, node, call
 
 
 @fact

@@ -11,7 +11,7 @@ from vllm_compat._contacts.typed.checker import Complaint
 from vllm_compat._contacts.typed.differences import Difference, How, at
 from vllm_compat._contacts.typed.model import CLASS, FUNCTION, Type, is_another_thing
 from vllm_compat._contacts.typed.sides import Pair, VllmDefinition
-from vllm_compat._contacts.typed.spans import end_of, start_of
+from vllm_compat._contacts.typed.spans import end_of, function_around, start_of
 from vllm_compat._resolve.scopes import DefNode, last_name
 from vllm_compat._upstream.returns import return_statements
 
@@ -186,7 +186,7 @@ def became_a_tuple(pair: Pair, statement: ast.Assign) -> Difference | None:
     if any(member.name == "tuple" for member in pair.base.type_of(pair.draft, call).members):
         return None
     around = pair.draft.nodes_around(start_of(call), end_of(call))
-    scope = next((node for node in reversed(around) if isinstance(node, DefNode)), statement)
+    scope = function_around(around) or statement
     # It may only be handed back, or be told from the old kind of result.
     if re.search(rf"(return |isinstance\(|, \w+ = ){name}\b", pair.draft.file.text_of(scope)):
         return None

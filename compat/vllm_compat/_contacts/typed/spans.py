@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import ast
+import re
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
+
+from vllm_compat._contacts.files import PluginFile
+from vllm_compat._resolve.scopes import DefNode
 
 _END: Callable[[Any], Any] = attrgetter("end_lineno", "end_col_offset")
 
@@ -34,6 +38,27 @@ def nodes_around(tree: ast.AST, start: Point, end: Point) -> list[ast.AST]:
         path.append(child)
         child = _child_around(child, start, end)
     return path
+
+
+def function_around(path: Sequence[ast.AST]) -> DefNode | None:
+    """The innermost function among the nodes around something."""
+    return next((node for node in reversed(path) if isinstance(node, DefNode)), None)
+
+
+def class_around(path: Sequence[ast.AST]) -> ast.ClassDef | None:
+    """The innermost class among the nodes around something."""
+    return next((node for node in reversed(path) if isinstance(node, ast.ClassDef)), None)
+
+
+def matches_in(
+    file: PluginFile, part: str, pattern: re.Pattern[bytes]
+) -> Iterator[tuple[int, re.Match[bytes], list[ast.AST]]]:
+    """Each match in the lines that hold `part`, with its line and the nodes around it."""
+    for number, line in enumerate(file.lines, 1):
+        if part in line:
+            for match in pattern.finditer(line.encode(errors="replace")):
+                start, end = Point(number, match.start()), Point(number, match.end())
+                yield number, match, nodes_around(file.tree, start, end)
 
 
 def _child_around(node: ast.AST, start: Point, end: Point) -> ast.AST | None:

@@ -160,7 +160,7 @@ class _DeclaredPatch(Modelled):
             change = Edit(Target.parse(first, allow_module=True), old, new)
         else:
             return
-        marked = frame.program.worlds.marked(frame.worlds & worlds, frame.undecided)
+        marked = frame.marked_in(worlds)
         if self.package == VLLM:
             traced = TracedChange(frame.place, self.id, change, frame.unit, marked)
             frame.program.trace.changes.append(traced)

@@ -112,7 +112,7 @@ def _register_kernels(c: LibraryCall) -> Value:
     for keys, value in pairs_of(replace(c, args=[table], keywords={})):
         for key, where in keys or ():
             if isinstance(key, Const) and in_vllm(str(key.value)):
-                worlds = frame.program.worlds.marked(frame.worlds & where, frame.undecided)
+                worlds = frame.marked_in(where)
                 kernel = TracedKernel(
                     key.origin or frame.place, key.value, frame.unit, worlds, value
                 )
